@@ -13,12 +13,12 @@ import tracemalloc
 
 import numpy as np
 
-from edgeproof.dla.ranks import to_rank_4
-from edgeproof.dla.reconstructions import reconstruct
-from edgeproof.dla.restate import restate
-from edgeproof.graph.build import constant, op
-from edgeproof.graph.ir import Graph, Value
+from edgeproof.graph.build import op
+from edgeproof.graph.ir import Graph, Value, constant
 from edgeproof.profile.dla import Dla
+from edgeproof.targets.tensorrt.dla.ranks import to_rank_4
+from edgeproof.targets.tensorrt.dla.reconstructions import reconstruct
+from edgeproof.targets.tensorrt.dla.restate import restate
 
 MIB = 1 << 20
 WEIGHT_BYTES = 64 * MIB

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeproof.dla.placement import predict, verdicts
-from edgeproof.graph.build import constant, standing_for, typed_node
-from edgeproof.graph.ir import Graph, Origin, Value
+from edgeproof.graph.build import standing_for, typed_node
+from edgeproof.graph.ir import Graph, Origin, Value, constant
 from edgeproof.profile.dla import Dla
+from edgeproof.targets.tensorrt.dla.placement import predict, verdicts
 
 PARSED = re.compile(r"\[TRT\] (\S+) \[(\w+)\] (inputs|outputs): (.*)")
 TENSOR = re.compile(r"\[(\S+) -> \(([\d, ]*)\)\[(\w+)\]\]")

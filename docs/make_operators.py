@@ -4,17 +4,17 @@ from pathlib import Path
 
 import onnx
 
-from edgeproof.dla.reconstructions import reconstructs
-from edgeproof.dla.rules import has_rules
-from edgeproof.engine.rules import _SINCE as TENSORRT_SINCE
 from edgeproof.graph.decompose import decomposes
 from edgeproof.graph.decompose.contrib import expands
 from edgeproof.graph.families import RESHAPES
-from edgeproof.graph.trace import controls
-from edgeproof.litert.builder import lowers, lowers_dynamic
-from edgeproof.litert.dynamic import restates
-from edgeproof.litert.forms import CONDITIONS
-from edgeproof.litert.lowerings.long_tail import CPU_ONLY
+from edgeproof.graph.trace.scope import controls
+from edgeproof.targets.litert.builder import lowers, lowers_dynamic
+from edgeproof.targets.litert.dynamic import restates
+from edgeproof.targets.litert.forms import CONDITIONS
+from edgeproof.targets.litert.lowerings.long_tail import CPU_ONLY
+from edgeproof.targets.tensorrt.dla.reconstructions import reconstructs
+from edgeproof.targets.tensorrt.dla.rules import has_rules
+from edgeproof.targets.tensorrt.parser.rules import _SINCE as TENSORRT_SINCE
 
 PAGE = Path(__file__).with_name("operators.md")
 MARK = "<!-- make_operators.py writes everything below this line. -->\n"

@@ -3,11 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from edgeproof.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from edgeproof.api import DeviceError, InputError, Report, read_report, run
 
 __all__ = ["DeviceError", "InputError", "Report", "read_report", "run"]
-__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

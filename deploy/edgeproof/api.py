@@ -10,6 +10,7 @@ from typing import Literal
 
 from edgeproof.contract import Artifact
 from edgeproof.errors import InputError
+from edgeproof.graph.printer import recording
 from edgeproof.pipeline.cache import ConversionCache
 from edgeproof.pipeline.folder import output_folder, withdraw_on_failure
 from edgeproof.pipeline.plan import Options, Plan, make_plan
@@ -71,7 +72,9 @@ def execute(plan: Plan, cache: ConversionCache | None = None) -> Report:
 
             chosen = choose_precision(stages, folder.scratch("search"))
             stages, search = stages.with_deployment(**chosen.settings), chosen.trials
-        artifact, cached = obtain(stages, folder.results, cache)
+        debug = plan.options.debug
+        with recording(folder.debug if debug else None):
+            artifact, cached = obtain(stages, folder.results, None if debug else cache)
         folder.check_replaceable()
         evidence = None
         if not plan.options.convert_only:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 from edgeproof.errors import Finding
 from edgeproof.graph.ports import Port
-from edgeproof.profile.base import Place
+from edgeproof.profile.base import CalibrationMethod, Place, Precision
 from edgeproof.profile.device import Device
 from edgeproof.profile.model import Deployment, Profile
 from edgeproof_runners.base import Arrays, Measurement, Runner
@@ -53,6 +53,8 @@ class Artifact:
     placement: Placement
     notes: tuple[Finding, ...] = ()
     """Rewrites that are not exact everywhere, and other things that the user should know."""
+    ranges_measured: bool = False
+    """Whether the conversion has held the calibration samples to half precision's range."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,29 @@ class Request:
     """The user's own samples as the prepared graph's inputs; can be read more than once."""
 
 
+@dataclass(frozen=True)
+class Settings:
+    """What every target reads of a request. Each target's own type adds the keys that it reads."""
+
+    precision: Precision
+    keep_high: tuple[str, ...]
+    padded_nms: bool
+    calibration_method: CalibrationMethod
+    calibration: Iterable[Arrays] | None
+
+    @classmethod
+    def of(cls: type[S], request: Request) -> S:
+        """Each field is the key of its name in the target's section, the device or the profile."""
+        keys = {**dict(request.profile), **dict(request.device), **dict(request.deployment)}
+        keys["calibration"] = request.calibration
+        return cls(**{key.name: keys[key.name] for key in fields(cls)})
+
+
+S = TypeVar("S", bound=Settings)
+
+
 class Target(Protocol):
-    """Each module in `edgeproof.targets` is one of these."""
+    """What `edgeproof.targets.load_target` gives."""
 
     DEFAULT_DEVICE: str
 

@@ -5,8 +5,8 @@ from onnx import TensorProto, helper
 
 from edgeproof.checks.reference import Reference
 from edgeproof.errors import InputError
-from edgeproof.graph.load import load_source
-from edgeproof.precision import session
+from edgeproof.graph import session
+from edgeproof.sources.onnx.reader import load_source
 from tests.support.models import assert_same, run_ort, tiny_model
 
 

@@ -7,11 +7,10 @@ import numpy as np
 import onnx
 
 from edgeproof.diagnose.explain import explain
-from edgeproof.litert import int8_plan
 from edgeproof.pipeline.plan import Options, make_plan
-from edgeproof.precision import scales
+from edgeproof.precision.int8 import plan
 from edgeproof.precision.ranges import Range
-from edgeproof.targets import cuda
+from edgeproof.targets.tensorrt import cuda
 from tests.support.models import tiny_model
 
 CHANNELS, SIDE = 8, 6
@@ -76,7 +75,7 @@ def clipped_range(folder, rng, blocks=50, target="android"):
 
 @contextmanager
 def narrow_range(tensor):
-    calibrate = scales.calibrate
+    calibrate = plan.calibrate
 
     def faulty(*arguments, **options):
         ranges = calibrate(*arguments, **options)
@@ -86,10 +85,7 @@ def narrow_range(tensor):
                 ranges[key] = Range(seen.low / 20, seen.high / 20)
         return ranges
 
-    with (
-        mock.patch.object(scales, "calibrate", faulty),
-        mock.patch.object(int8_plan, "calibrate", faulty),
-    ):
+    with mock.patch.object(plan, "calibrate", faulty):
         yield
 
 

@@ -5,11 +5,11 @@ import onnx
 import pytest
 
 from edgeproof.errors import InputError
-from edgeproof.graph.containers import describe
 from edgeproof.graph.export import to_onnx
-from edgeproof.graph.load import load_source
-from edgeproof.graph.prepare import infer_types, prepare
+from edgeproof.graph.trace.containers import describe
 from edgeproof.profile.model import Profile
+from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.prepare import infer_types, prepare
 from tests.support.commands import edgeproof, stored
 from tests.support.flows import branches, flow, loop
 from tests.support.models import assert_same, run_ort

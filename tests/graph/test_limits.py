@@ -7,7 +7,7 @@ from onnx import helper
 
 from edgeproof.errors import InputError
 from edgeproof.graph import limits
-from edgeproof.graph.load import load_source
+from edgeproof.sources.onnx.reader import load_source
 from tests.support.flows import flow, loop
 from tests.support.models import prepared, tiny_model
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgeproof.graph import symbols
 from edgeproof.graph.export import to_onnx
-from edgeproof.graph.load import load_source
-from edgeproof.graph.prepare import prepare
+from edgeproof.graph.inference import symbols
 from edgeproof.profile.model import Profile
+from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.prepare import prepare
 from tests.support.flows import branches, flow
 from tests.support.models import assert_same, run_ort
 

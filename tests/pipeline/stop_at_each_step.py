@@ -13,7 +13,8 @@ import signal
 import sys
 from pathlib import Path
 
-import edgeproof.engine.convert  # noqa: F401 (imported once, and not in every try)
+import edgeproof.targets.tensorrt.convert  # noqa: F401 (imported once, and not in every try)
+
 from edgeproof.api import execute, plan_job
 from edgeproof.interrupts import interruptible
 from edgeproof.pipeline.cache import ConversionCache

@@ -5,14 +5,15 @@ from edgeproof.checks.metrics import relative_error
 from edgeproof.contract import Request
 from edgeproof.errors import InputError
 from edgeproof.graph.export import save_onnx, to_onnx
-from edgeproof.precision.cache import CACHE_NAME, read_cache, write_cache
-from edgeproof.precision.qdq import with_qdq
-from edgeproof.precision.scales import plan_int8
-from edgeproof.precision.simulate import Int8Simulation
-from edgeproof.precision.source_scales import take_scales
-from edgeproof.precision.tensorrt import in_int8
+from edgeproof.precision.int8.source_scales import take_scales
 from edgeproof.profile.device import Device
-from edgeproof.profile.model import Deployment
+from edgeproof.profile.model import Deployment, Profile
+from edgeproof.targets.tensorrt.int8.cache import CACHE_NAME, read_cache, write_cache
+from edgeproof.targets.tensorrt.int8.convert import in_int8
+from edgeproof.targets.tensorrt.int8.qdq import with_qdq
+from edgeproof.targets.tensorrt.int8.simulate import Int8Simulation
+from edgeproof.targets.tensorrt.int8.steps import plan_layers, scales
+from edgeproof.targets.tensorrt.settings import DlaSettings
 from edgeproof_runners.base import Job
 from edgeproof_runners.onnx_runtime import OnnxRuntimeRunner
 from tests.support.models import prepared, run_ort, tiny_model
@@ -32,8 +33,15 @@ def network(tmp_path):
     return prepared(model, feeds, tmp_path)[0], feeds, run_ort(model, feeds)["y"]
 
 
+def settings(samples, **deployment):
+    device = Device(targets=("dla",))
+    return DlaSettings.of(
+        Request(Profile(model="m.onnx"), Deployment(**deployment), device, samples)
+    )
+
+
 def planned(graph, feeds, *, dla=True, **deployment):
-    return plan_int8(graph, [feeds], Deployment(**deployment), {}, dla=dla)
+    return plan_layers(graph, settings([feeds], **deployment), {}, dla=dla)
 
 
 def simulated(graph, plan, feeds, folder):
@@ -45,7 +53,7 @@ def simulated(graph, plan, feeds, folder):
 
 def test_the_dla_shares_scales_where_it_must(network):
     graph, feeds, _ = network
-    scale = {value.name: s for value, s in planned(graph, feeds).scales.items()}
+    scale = {value.name: s for value, s in scales(planned(graph, feeds)).items()}
     assert scale["s"] == scale["p"] == scale["t"] == scale["c"] != scale["b"]
     assert scale["b"] == scale["r"] == scale["a"]
     assert scale["x"] == pytest.approx(np.abs(feeds["x"]).max() / 127)
@@ -56,7 +64,7 @@ def test_the_cache_and_the_qdq_graph_describe_one_model(network, tmp_path, keep_
     graph, feeds, source = network
     plan = planned(graph, feeds, keep_high=keep_high)
     from_cache = simulated(graph, plan, feeds, tmp_path)
-    from_qdq = run_ort(to_onnx(with_qdq(graph, plan), 17), feeds)["y"]
+    from_qdq = run_ort(to_onnx(with_qdq(graph, plan, dla=True), 17), feeds)["y"]
     assert 1e-3 < relative_error(source, from_cache) < 0.1
     if not keep_high:  # A kept layer reads its input as the layer before wrote it.
         np.testing.assert_allclose(from_qdq, from_cache, atol=1e-4)
@@ -68,9 +76,8 @@ def test_a_wide_average_on_the_dla_is_not_lost_in_its_inputs_scale(tmp_path):
     sparse = np.float32(np.random.default_rng(0).random((1, 8, 7, 7)) ** 30)
     sparse[0, 0, 0, 0] = 9
     model, feeds = tiny_model("y = AveragePool<kernel_shape=[7,7]>(x)", x=sparse.round(1))
-    graph, profile = prepared(model, feeds, tmp_path)
-    request = Request(profile, Deployment(), Device(targets=("dla",)), [feeds])
-    rounded = to_onnx(in_int8(graph, request, {}, tmp_path, dla=True, qdq=True), 17)
+    graph, _ = prepared(model, feeds, tmp_path)
+    rounded = to_onnx(in_int8(graph, settings([feeds]), {}, tmp_path, qdq=True), 17)
     assert relative_error(run_ort(model, feeds)["y"], run_ort(rounded, feeds)["y"]) < 0.05
 
 
@@ -78,7 +85,7 @@ def test_tensorrt_builds_the_qdq_graph(network):
     import tensorrt_rtx as trt
 
     graph, feeds, source = network
-    model = to_onnx(with_qdq(graph, planned(graph, feeds, dla=False)), 17)
+    model = to_onnx(with_qdq(graph, planned(graph, feeds, dla=False), dla=False), 17)
     assert 1e-3 < relative_error(source, run_ort(model, feeds)["y"]) < 0.05
     logger = trt.Logger(trt.Logger.ERROR)
     builder = trt.Builder(logger)
@@ -100,7 +107,7 @@ def test_the_cache_is_in_tensorrts_format(tmp_path, version, number):
 def test_int8_is_refused_with_no_samples_or_a_misspelt_layer(network):
     graph, feeds, _ = network
     with pytest.raises(InputError, match="needs real samples"):
-        plan_int8(graph, None, Deployment(), {}, dla=True)
+        plan_layers(graph, settings(None), {}, dla=True)
     with pytest.raises(InputError, match=r'(?s)"secnd".*second'):
         planned(graph, feeds, keep_high=("secnd",))
 
@@ -116,8 +123,8 @@ def test_scales_come_from_a_quantized_source_with_its_implied_relu(tmp_path):
     model, feeds = tiny_model(body, x=(1, 2, 6, 6), weights=weights)
     graph, known = take_scales(prepared(model, feeds, tmp_path)[0])
     assert [node.op for node in graph.nodes] == ["Conv", "Relu"]
-    plan = plan_int8(graph, None, Deployment(), known, dla=True)
+    plan = plan_layers(graph, settings(None), known, dla=True)
     got = simulated(graph, plan, feeds, tmp_path)
-    scales = read_cache(tmp_path / CACHE_NAME)
-    assert scales == pytest.approx({"x": 0.03, "c": 0.02 * 255 / 127, "y": 0.02 * 255 / 127})
+    cached = read_cache(tmp_path / CACHE_NAME)
+    assert cached == pytest.approx({"x": 0.03, "c": 0.02 * 255 / 127, "y": 0.02 * 255 / 127})
     np.testing.assert_allclose(got, run_ort(model, feeds)["y"], atol=0.031)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgeproof.precision import activations
-from edgeproof.precision.half import range_findings
+from edgeproof.precision.half.measured import range_findings
 from edgeproof.precision.ranges import PERCENTILE, Observer, Range
 from tests.support.models import prepared, run_ort, tiny_model
 

@@ -1,9 +1,9 @@
 import onnx
 import pytest
 
-from edgeproof.graph.load import load_source
 from edgeproof.profile.model import Profile
 from edgeproof.samples import open_samples
+from edgeproof.sources.onnx.reader import load_source
 from tests.support.models import tiny_model
 
 

@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 from edgeproof.checks.reference import Reference
-from edgeproof.graph.load import load_source
 from edgeproof.profile.model import Profile
 from edgeproof.samples import arrays, open_calibration, open_samples
+from edgeproof.sources.onnx.reader import load_source
 from tests.support.commands import edgeproof
 from tests.support.models import tiny_model
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from edgeproof.contract import Request
 from edgeproof.profile.device import Device
 from edgeproof.profile.model import Deployment
-from edgeproof.targets import android
+from edgeproof.targets.litert import android
 from edgeproof_runners.base import Job
 from tests.support.models import assert_same, prepared, run_ort
 

@@ -6,6 +6,7 @@ import pytest
 
 from edgeproof.graph.decompose import decompose
 from edgeproof.graph.export import to_onnx
+from edgeproof.precision.half.forms import guard
 from tests.support.models import prepared, run_ort, tiny_model
 
 # What every target has in some form. Decomposing these too is a case of its own.
@@ -43,7 +44,7 @@ def uniform(low, high, *shape):
 
 def decomposed(model, feeds, folder, *, half=False):
     graph, _ = prepared(model, feeds, folder)
-    return decompose(graph, lambda node: node.op in COMMON, half=half)
+    return decompose(guard(graph) if half else graph, lambda node: node.op in COMMON, half=half)
 
 
 def run_decomposed(model, feeds, folder, *, half=False):

@@ -8,9 +8,9 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
-from edgeproof.graph.load import load_source
-from edgeproof.graph.prepare import prepare
 from edgeproof.profile.model import Profile
+from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.prepare import prepare
 
 
 def tiny_model(body, *, opset=21, weights=None, outputs=None, **inputs):

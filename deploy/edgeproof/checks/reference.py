@@ -15,12 +15,12 @@ import onnx
 from edgeproof.checks.exact import make_exact, nodes_of
 from edgeproof.checks.stepwise import Stepwise
 from edgeproof.errors import InputError
-from edgeproof.precision.session import open_session, runtime_name
+from edgeproof.graph.session import open_session, runtime_name
 from edgeproof.samples.sequences import flattened, gathered
 from edgeproof_runners.base import Arrays
 
 if TYPE_CHECKING:
-    from edgeproof.graph.load import Source
+    from edgeproof.sources.source import Source
 
 _ROUNDING = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
 

@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 
 from edgeproof.checks.exact import bodies_of
 from edgeproof.errors import InputError
-from edgeproof.precision.session import open_session
+from edgeproof.graph.session import open_session
 
 
 class Wiring:

@@ -30,7 +30,7 @@ _DEBUG = click.Option(
     is_flag=True,
     expose_value=False,
     callback=_remember_debug,
-    help="Show the traceback of an error.",
+    help="Show an error's traceback, and write the graph after each stage to debug/.",
 )
 
 

@@ -6,6 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import click
+
 from edgeproof.api import execute, plan_job
 from edgeproof.cli.progress import say
 from edgeproof.pipeline.plan import Options
@@ -16,7 +18,8 @@ from edgeproof.report.text import printable
 
 
 def deploy(target: TargetName, path: Path, flags: dict[str, Any]) -> None:
-    plan = plan_job(path, target, Options(**flags))
+    debug = click.get_current_context().meta.get("debug", False)
+    plan = plan_job(path, target, Options(**flags, debug=debug))
     report = execute(plan)
     say(summary(report, plan.out))
     if plan.options.precision == "auto":

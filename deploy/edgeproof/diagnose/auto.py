@@ -15,7 +15,7 @@ from edgeproof.diagnose.layers import Layer, layers_of
 from edgeproof.diagnose.locate import Search
 from edgeproof.errors import InputError
 from edgeproof.pipeline.stages import Stages
-from edgeproof.precision.weights import WEIGHTED
+from edgeproof.precision.int8.weights import WEIGHTED
 from edgeproof.profile.base import Precision
 from edgeproof.report.text import number, plural
 

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgeproof.checks.metrics import Array, real
-from edgeproof.precision.ranges import HALF_MAX
+from edgeproof.graph.half import LARGEST_HALF, SMALLEST_HALF
 
-HALF_MIN = 2.0**-14
-"""The least normal number in half precision. A GPU may flush all below it to zero."""
 _RESCALE = "Rescale these values in the model, or use --precision auto."
 
 
@@ -55,15 +53,17 @@ def numeric_cause(values: Values, *, int8: bool, int8_weights: bool) -> Cause:
     want, got = real(values.want), real(values.got)
     floats = [x for x in (values.want, *values.operands) if x.dtype.kind == "f"]
     peaks = [float(np.abs(real(x)).max(initial=0)) for x in floats]
-    if max(peaks, default=0) > HALF_MAX:
+    if max(peaks, default=0) > LARGEST_HALF:
         detail = f"its values reach {max(peaks):.3g}, and half precision ends at 65504"
         return Cause("half-precision overflow", detail, _RESCALE)
     if int8:
         return _int8_cause(want, got, values.excess)
-    if least := min((peak for peak in peaks if 0 < peak < HALF_MIN), default=0):
+    if least := min((peak for peak in peaks if 0 < peak < SMALLEST_HALF), default=0):
         detail = f"it has values of {least:.3g} at most, and half precision fades out below 6.1e-05"
         return Cause("half-precision underflow", detail, _RESCALE)
-    if want.shape == got.shape and _explains(np.where(np.abs(want) < HALF_MIN, 0, want), want, got):
+    if want.shape == got.shape and _explains(
+        np.where(np.abs(want) < SMALLEST_HALF, 0, want), want, got
+    ):
         detail = "its error is in results below 6.1e-05, where half precision fades out"
         return Cause("half-precision underflow", detail, _RESCALE)
     if not np.isfinite(values.got).all():
@@ -78,7 +78,7 @@ def numeric_cause(values: Values, *, int8: bool, int8_weights: bool) -> Cause:
 
 def _int8_cause(want: Array, got: Array, excess: float) -> Cause:
     remedy = "Calibrate on samples like this one, or set calibration_method: minmax."
-    is_graded = want.shape == got.shape and np.ptp(got) > 0  # A flat one was drowned.
+    is_graded = want.shape == got.shape and np.ptp(got) > 0  # A flat one was rounded to zero.
     if is_graded and _explains(want.clip(got.min(), got.max()), want, got):
         detail = (
             f"the source spans {want.min():.3g} to {want.max():.3g} there, "

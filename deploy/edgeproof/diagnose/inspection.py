@@ -11,11 +11,9 @@ from typing import get_args
 
 from edgeproof.contract import Placement
 from edgeproof.errors import InputError
-from edgeproof.graph.containers import Item, describe
 from edgeproof.graph.ir import Value
-from edgeproof.graph.load import Source, load_source
-from edgeproof.graph.prepare import infer_types
-from edgeproof.graph.syntax import Block
+from edgeproof.graph.trace.containers import Item, describe
+from edgeproof.graph.trace.syntax import Block
 from edgeproof.pipeline.plan import Options, Plan, make_plan
 from edgeproof.pipeline.stages import Stages
 from edgeproof.profile.base import TargetName
@@ -23,6 +21,9 @@ from edgeproof.profile.reader import find_device, read_device
 from edgeproof.report import wording
 from edgeproof.report.text import plural, printable, printable_lines, size, table
 from edgeproof.samples import open_samples
+from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.prepare import infer_types
+from edgeproof.sources.source import Source
 
 _TARGETS = get_args(TargetName)
 _NAMES_SHOWN = 3
@@ -87,7 +88,7 @@ def _outlook(plan: Plan, in_full: bool) -> str:
         return _section(heading, [printable_lines(error)])
     lines = _placement("Converted", artifact.placement, in_full)
     if plan.target == "dla":
-        from edgeproof.targets.dla import placement_before
+        from edgeproof.targets.tensorrt.dla.target import placement_before
 
         before = placement_before(stages.graph, request)
         lines = [*_placement("As exported", before, in_full), *lines]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from edgeproof.graph.ir import Graph, Origin, Value
-from edgeproof.graph.load import Source
+from edgeproof.sources.source import Source
 
 MOST_BYTES, MOST_TAPS = 256 << 20, 512
 """What one run on the device is asked to return."""

@@ -8,14 +8,13 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from edgeproof.graph.entries import follow, settled
 from edgeproof.graph.families import BROADCASTING
-from edgeproof.graph.fold import fold
-from edgeproof.graph.infer import infer
-from edgeproof.graph.ir import Node, Origin, Value
-from edgeproof.graph.shapes import constant_steering
+from edgeproof.graph.inference.entries import follow, settled
+from edgeproof.graph.inference.fold import fold
+from edgeproof.graph.inference.infer import infer
+from edgeproof.graph.inference.shapes import constant_steering
+from edgeproof.graph.ir import Node, Origin, Value, constant
 
 _OPERANDS_SHARE_A_TYPE = BROADCASTING | {"MatMul", "Clip", "PRelu"}
 _origin = ContextVar("origin", default=Origin("", ""))  # noqa: B039 (Origin is frozen)
@@ -31,14 +30,12 @@ def standing_for(origin: Origin) -> Iterator[None]:
         _origin.reset(token)
 
 
-def constant(data: Any, dtype: DTypeLike | None = None) -> Value:
-    array = np.asarray(data, dtype)
-    return Value(array.dtype, array.shape, array)
-
-
 def op(name: str, /, *inputs: Any, **attrs: Any) -> Value:
     """Make a node with one result. See `ops`."""
     return ops(name, 1, *inputs, **attrs)[0]
+
+
+Value.make = op
 
 
 def ops(name: str, count: int, /, *inputs: Any, **attrs: Any) -> tuple[Value, ...]:

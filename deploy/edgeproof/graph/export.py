@@ -13,12 +13,10 @@ from onnx import helper, numpy_helper
 
 from edgeproof.errors import Finding, Refusal, Unsupported
 from edgeproof.graph.arguments import reduced_axes
-from edgeproof.graph.build import constant
-from edgeproof.graph.families import REDUCTIONS
-from edgeproof.graph.ir import Array, Graph, Node, Value
-from edgeproof.graph.opsets import ATTRIBUTES_TURNED_INPUTS
+from edgeproof.graph.families import ATTRIBUTES_TURNED_INPUTS, REDUCTIONS
+from edgeproof.graph.ir import Array, Graph, Node, Value, constant
 from edgeproof.graph.protos import element_type, node_proto, read_attribute, schema, type_proto
-from edgeproof.graph.wire import write_array, write_model
+from edgeproof.graph.weights import write_array, write_model
 
 _MAX_INLINE_BYTES = (2 << 30) - (64 << 20)  # A protocol buffer ends at 2 GiB.
 _MIN_WEIGHT_BYTES = 1 << 14
@@ -160,9 +158,7 @@ class _Writer:
         # A body's last inputs are what it captures, and the node's last inputs supply them.
         captured = attrs.pop("captured", 0)
         own = len(inputs) - captured
-        for key, body in attrs.items():
-            if isinstance(body, Graph):
-                attrs[key] = self._body(body, inputs[own:])
+        attrs |= {key: self._body(body, inputs[own:]) for key, body in node.bodies.items()}
         self.domains.add(node.op.rpartition("::")[0])
         reads, writes = [*map(self._name, inputs[:own])], [*map(self._name, node.outputs)]
         return node_proto(node.op, reads, writes, attrs, self.names.nodes[node])

@@ -23,7 +23,29 @@ REDUCTIONS = frozenset(
         "SumSquare",
     )
 )
+QDQ = ("QuantizeLinear", "DequantizeLinear")
+QUANTIZED = frozenset(
+    {*QDQ, "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}
+    | {"DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention", "QGemm"}
+)
+"""The operators that round to 8-bit codes or multiply them, ONNX Runtime's own among them."""
+
 RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
     | {"Bernoulli", "Multinomial"}
 )
+
+
+# Operator -> the opset in which attributes became inputs, and the position that each then took.
+ATTRIBUTES_TURNED_INPUTS: dict[str, tuple[int, dict[str, int]]] = {
+    **dict.fromkeys(REDUCTIONS, (18, {"axes": 1})),
+    **dict.fromkeys(("ReduceSum", "Squeeze", "Unsqueeze"), (13, {"axes": 1})),
+    "Clip": (11, {"min": 1, "max": 2}),
+    "DFT": (20, {"axis": 2}),
+    "Dropout": (12, {"ratio": 1}),
+    "Pad": (11, {"pads": 1, "value": 2}),
+    "Slice": (10, {"starts": 1, "ends": 2, "axes": 3}),
+    "Split": (13, {"split": 1}),
+    "TopK": (10, {"k": 1}),
+    "Upsample": (9, {"scales": 1}),
+}

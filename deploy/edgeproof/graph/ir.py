@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from edgeproof.errors import Finding, Unsupported
 from edgeproof.graph.ports import Port, Shape
@@ -28,14 +28,8 @@ next_serial = itertools.count().__next__
 """Nodes are numbered in the order in which they are made."""
 
 
-def _make(name: str, *operands: Any) -> Value:
-    from edgeproof.graph.build import op
-
-    return op(name, *operands)
-
-
 def _operators(name: str) -> tuple[Callable[[Value, Any], Value], Callable[[Value, Any], Value]]:
-    return (lambda a, b: _make(name, a, b)), (lambda a, b: _make(name, b, a))
+    return (lambda a, b: Value.make(name, a, b)), (lambda a, b: Value.make(name, b, a))
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -86,6 +80,7 @@ class Value:
         return self.data
 
     # Arithmetic makes nodes, so that a decomposition reads as its formula.
+    make: ClassVar[Callable[..., Value]]  # Set by `build`, which infers and folds.
     __array_ufunc__ = None
     __add__, __radd__ = _operators("Add")
     __sub__, __rsub__ = _operators("Sub")
@@ -94,7 +89,7 @@ class Value:
     __matmul__, __rmatmul__ = _operators("MatMul")
 
     def __neg__(self) -> Value:
-        return _make("Neg", self)
+        return Value.make("Neg", self)
 
     def __repr__(self) -> str:
         return f"<{self.name or (self.node.op if self.node else '')} {self.dtype}{list(self.dims)}>"
@@ -127,6 +122,10 @@ class Node:
         """The inputs that are present."""
         return [value for value in self.inputs if value is not None]
 
+    @property
+    def bodies(self) -> dict[str, Graph]:
+        return {key: body for key, body in self.attrs.items() if isinstance(body, Graph)}
+
     def __repr__(self) -> str:
         return f"{self.op}{list(self.inputs)} {dict(self.attrs)} -> {list(self.outputs)}"
 
@@ -152,6 +151,13 @@ class Graph:
         reads.update(self.outputs.values())
         return reads
 
+    def every_node(self) -> Iterator[Node]:
+        """The nodes, and those of their subgraphs."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies.values():
+                yield from body.every_node()
+
 
 def ancestors(values: Iterable[Value], since: int = 0) -> list[Node]:
     """The nodes that some values depend on, in the order in which they were made."""
@@ -163,3 +169,8 @@ def ancestors(values: Iterable[Value], since: int = 0) -> list[Node]:
             found.add(node)
             pending += node.operands
     return sorted(found, key=lambda node: node.serial)
+
+
+def constant(data: Any, dtype: DTypeLike | None = None) -> Value:
+    array = np.asarray(data, dtype)
+    return Value(array.dtype, array.shape, array)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from edgeproof.graph.build import constant, op
-from edgeproof.graph.ir import Value
+from edgeproof.graph.build import op
+from edgeproof.graph.ir import Value, constant
 from edgeproof.graph.protos import element_type
 
 

@@ -34,7 +34,7 @@ def rewrite_with_uses(graph: Graph, rule: Callable[[Node, Counter[Value]], Repla
         results: Sequence[Value] = node.outputs
         try:
             with standing_for(node.origin):
-                if changed or any(isinstance(body, Graph) for body in node.attrs.values()):
+                if changed or node.bodies:
                     results = _copy(node, current, rule)
                 if (copy := results[0].node) and (replacement := rule(copy, uses)) is not None:
                     results = [replacement] if isinstance(replacement, Value) else replacement
@@ -58,11 +58,7 @@ def _copy(
     node: Node, current: dict[Value, Value], rule: Callable[[Node, Counter[Value]], Replacement]
 ) -> tuple[Value, ...]:
     inputs = [value and current.get(value, value) for value in node.inputs]
-    bodies = {
-        key: rewrite_with_uses(body, rule)
-        for key, body in node.attrs.items()
-        if isinstance(body, Graph)
-    }
+    bodies = {key: rewrite_with_uses(body, rule) for key, body in node.bodies.items()}
     unchanged = all(_same_type(old, new) for old, new in zip(node.inputs, inputs) if old and new)
     if unchanged or bodies or not schema(node.op):
         return typed_node(node.op, inputs, {**node.attrs, **bodies}, node.outputs).outputs

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeproof.graph import ops
-from edgeproof.graph.build import constant, op
-from edgeproof.graph.ir import Value
+from edgeproof.graph.build import op
+from edgeproof.graph.ir import Value, constant
 
 
 def length_of(x: Value, axis: int = 0) -> Value:

@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeproof.errors import InputError
-from edgeproof.graph.load import Declared, Source, load_source
 from edgeproof.profile.model import Profile
 from edgeproof.profile.reader import is_profile
 from edgeproof.report.schemas import schema_text
 from edgeproof.report.text import printable
 from edgeproof.samples import open_samples
+from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.source import Declared, Source
 
 SCHEMA = "edgeproof.schema.json"
 

@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeproof.errors import InputError
+from edgeproof.graph.printer import RECORDS
 from edgeproof.pipeline.claim import claimed, write_whole
 from edgeproof.pipeline.plan import DEFAULT_OUT, Options
 from edgeproof.report.junit import is_ours
@@ -27,7 +28,7 @@ class OutputFolder:
     """Made by `output_folder`."""
 
     def __init__(self, work: Path) -> None:
-        self.path, self.results = work.parent, work / "results"
+        self.path, self.results, self.debug = work.parent, work / "results", work.parent / "debug"
         self._work = work
         self._inputs: Sequence[Path] = ()
         self._earlier = _earlier_files(self.path)
@@ -100,6 +101,8 @@ def output_folder(path: Path) -> Iterator[OutputFolder]:
         try:
             folder.withdraw("the run is in progress, or was killed")
             folder.results.mkdir(parents=True)
+            for record in folder.debug.glob(RECORDS):
+                record.unlink()
             yield folder
         except BaseException as error:
             with suppress(OSError):

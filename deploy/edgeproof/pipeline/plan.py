@@ -35,6 +35,7 @@ class Options:
     convert_only: bool = False
     strict: bool = False
     keep_io_shapes: bool = False
+    debug: bool = False
 
 
 @dataclass(frozen=True)

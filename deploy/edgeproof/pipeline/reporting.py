@@ -9,12 +9,12 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from itertools import islice
 
-from edgeproof import __version__
 from edgeproof.checks.gates import Check, latency_summary, unchecked
 from edgeproof.contract import Artifact, PlacedNode, Placement
 from edgeproof.pipeline.stages import Evidence, Stages
 from edgeproof.report.model import File, Latency, Picture, Report, SampleSet, Verdict
 from edgeproof.report.pictures import draw
+from edgeproof.version import __version__
 from edgeproof_runners.base import Timings
 
 _MOST_PICTURES = 4

@@ -16,16 +16,16 @@ from edgeproof.checks.gates import Check, accuracy_checks, latency_checks, place
 from edgeproof.checks.reference import Reference
 from edgeproof.contract import Artifact, Placement, Request
 from edgeproof.errors import Finding, InputError
-from edgeproof.graph.interface import check_names
 from edgeproof.graph.ir import Graph
-from edgeproof.graph.load import load_source
 from edgeproof.graph.ports import Port
-from edgeproof.graph.prepare import prepare
 from edgeproof.pipeline.devices import open_runners
 from edgeproof.pipeline.plan import Plan, where
 from edgeproof.pipeline.ready import ReadyFile, adopt
 from edgeproof.profile.model import Profile
 from edgeproof.samples import open_calibration, open_samples
+from edgeproof.sources.interface import check_names
+from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.prepare import prepare
 from edgeproof.targets import load_target
 from edgeproof_runners.base import Arrays, Job, Measurement, Runner
 from edgeproof_runners.spool import Spool
@@ -160,14 +160,16 @@ class Stages:
             *placement_checks(placement, deployment.gates),
             *latency_checks(timings, deployment.gates, why_not=why_not),
         )
-        return Evidence(measurement, expected, placement, accuracy, checks, self._overflows())
+        is_known = artifact.ranges_measured and not self.profile.calibration
+        notes = () if is_known else self._overflows()
+        return Evidence(measurement, expected, placement, accuracy, checks, notes)
 
     def _overflows(self) -> tuple[Finding, ...]:
         """The nodes that the user's samples drive past half precision's range."""
         deployment = self.request.deployment
         if self.samples.is_random or deployment.precision == "fp32" or deployment.converted:
             return ()
-        from edgeproof.precision.half import range_findings
+        from edgeproof.precision.half.measured import range_findings
 
         return tuple(range_findings(self.graph, self.samples.encoded(self.graph.input_ports)))
 

@@ -1,1 +1,1 @@
-"""Ranges, calibration and int8."""
+"""What each precision does to a model, analysed once for every target."""

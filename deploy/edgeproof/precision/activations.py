@@ -6,12 +6,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from numpy.typing import DTypeLike
+
 from edgeproof.errors import InputError
 from edgeproof.graph.build import typed_node
 from edgeproof.graph.export import to_onnx
 from edgeproof.graph.ir import Array, Graph, Node, Value
-from edgeproof.precision.calibrate import fitted
-from edgeproof.precision.session import newest_opset, open_session
+from edgeproof.graph.ports import Shape
+from edgeproof.graph.session import newest_opset, open_session
 from edgeproof_runners.base import Arrays
 
 _STRETCH_BYTES = 64 << 20  # Bounds both the tensors that are held and one model's weights.
@@ -77,3 +79,10 @@ class _Stretch:
 
 def _cannot_run(error: Exception) -> InputError:
     return InputError(f"ONNX Runtime cannot run the model to measure its ranges: {error}")
+
+
+def fitted(array: Array, dims: Shape, dtype: DTypeLike) -> Array:
+    """A sample's array for an input that a target has only reshaped or narrowed."""
+    sizes = [size if isinstance(size, int) else -1 for size in dims]
+    array = array.astype(dtype, copy=False)
+    return array if sizes.count(-1) > 1 else array.reshape(sizes)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Method = Literal["minmax", "percentile", "entropy"]
+from edgeproof.graph.half import LARGEST_HALF
+from edgeproof.profile.base import CalibrationMethod
 
 PERCENTILE = 99.999
-HALF_MAX = 65504.0
 
 # A float32's top 16 bits number 128 bins an octave. No range need be known before counting.
 _FIRST_BIN, _LAST_BIN = np.array([2**-24, 2**16], np.float32).view(np.uint32) >> 16
@@ -36,10 +36,10 @@ class Range:
     @property
     def suits_int8(self) -> bool:
         """A tensor that was always zero gives no scale, and a mask's would erase all else."""
-        return 0 < self.magnitude <= HALF_MAX
+        return 0 < self.magnitude <= LARGEST_HALF
 
     @property
-    def drowns(self) -> bool:
+    def is_too_wide(self) -> bool:
         """Whether 256 even steps would round a good share of the values to zero."""
         return self.small < (self.high - self.low) / 512
 
@@ -50,7 +50,7 @@ class Range:
 class Observer:
     """Sees one tensor for each sample, in a fixed amount of memory."""
 
-    def __init__(self, method: Method) -> None:
+    def __init__(self, method: CalibrationMethod) -> None:
         self._method = method
         self._seen = Range()
         self._counts = np.zeros(len(_EDGES) - 1, np.int64)

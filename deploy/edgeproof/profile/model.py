@@ -6,7 +6,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from edgeproof.profile.base import OneOrMore, Precision, ProfilePath, Section, TargetName
+from edgeproof.profile.base import (
+    CalibrationMethod,
+    OneOrMore,
+    Precision,
+    ProfilePath,
+    Section,
+    TargetName,
+)
 from edgeproof.profile.gates import Gates
 from edgeproof.profile.nvidia import Engine
 from edgeproof.profile.ports import Input, Output
@@ -24,7 +31,7 @@ class Deployment(Section):
     converted: ProfilePath | None = None
     """Another tool's .tflite file or engine, to check in place of our conversion."""
     gates: Gates = Gates()
-    calibration_method: Literal["minmax", "percentile", "entropy"] = "percentile"
+    calibration_method: CalibrationMethod = "percentile"
     keep_high: OneOrMore[str] = ()
     """Source nodes that stay at the next higher precision."""
     int8_weights: bool = False

@@ -15,7 +15,7 @@ from edgeproof.samples.sequences import flattened
 from edgeproof_runners.base import Arrays
 
 if TYPE_CHECKING:
-    from edgeproof.graph.load import Declared
+    from edgeproof.sources.source import Declared
 
 MAX_BYTES = 1 << 30
 _DAMAGED = (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)

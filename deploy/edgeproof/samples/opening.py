@@ -19,7 +19,7 @@ from edgeproof.samples.stream import Samples
 from edgeproof_runners.base import Arrays
 
 if TYPE_CHECKING:
-    from edgeproof.graph.load import Source
+    from edgeproof.sources.source import Source
 
 _ARRAYS = (".npz", ".npy")
 _PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")

@@ -17,7 +17,7 @@ from edgeproof.samples.sequences import flattened, gathered
 from edgeproof_runners.base import Arrays
 
 if TYPE_CHECKING:
-    from edgeproof.graph.load import Source
+    from edgeproof.sources.source import Source
 
 PICTURE_CHANNELS = (1, 3, 4)
 

@@ -8,6 +8,8 @@ from typing import cast
 from edgeproof.contract import Target
 from edgeproof.profile.base import TargetName
 
+_MODULES = {"android": "litert.android", "cuda": "tensorrt.cuda", "dla": "tensorrt.dla.target"}
+
 
 def load_target(name: TargetName) -> Target:
-    return cast(Target, import_module(f"{__name__}.{name}"))
+    return cast(Target, import_module(f"{__name__}.{_MODULES[name]}"))

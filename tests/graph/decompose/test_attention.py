@@ -3,9 +3,9 @@ import onnx
 
 from edgeproof.graph.decompose import decompose
 from edgeproof.graph.export import to_onnx
-from edgeproof.graph.load import load_source
-from edgeproof.graph.prepare import prepare
 from edgeproof.profile.model import Profile
+from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.prepare import prepare
 from tests.support.decomposition import COMMON, case, decomposed, each, integers
 from tests.support.models import assert_same, run_ort
 

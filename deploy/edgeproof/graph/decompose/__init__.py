@@ -26,7 +26,6 @@ from edgeproof.graph.decompose import (  # noqa: F401 (importing a family regist
     scans,
     scatters,
 )
-from edgeproof.graph.decompose.half import guard
 from edgeproof.graph.decompose.table import Site, decomposes
 from edgeproof.graph.ir import Graph, Node
 from edgeproof.graph.rewrite import Replacement, rewrite
@@ -38,10 +37,8 @@ def decompose(graph: Graph, keep: Callable[[Node], bool], *, half: bool = False)
     """Rewrite each node that `keep` rejects and that has a decomposition, until none is left.
 
     A node that cannot be rewritten stays, so that the target can refuse all such nodes at once;
-    `obstacle` then says why. With `half`, the forms chosen are safe in half precision, and so
-    are those that the source spelled out; the graph's notes name any that is not exact.
+    `obstacle` then says why. With `half`, the forms chosen are safe in half precision.
     """
-    graph = guard(graph) if half else graph
     changed = False
 
     def rule(node: Node) -> Replacement:

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from edgeproof.graph import ops
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import choice, clip, plus, positions, times, where
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Value
+from edgeproof.graph.ir import Value, constant
 
 
 @decomposes("HardSigmoid")

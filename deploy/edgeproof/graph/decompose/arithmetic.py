@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from edgeproof.graph import ops
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import clip, combine, is_float, polynomial, total, where
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Value
+from edgeproof.graph.ir import Value, constant
 
 # erf(4u) = tanh(u * P(u²)) on [-1, 1]. These minimax fits of P are within 1e-7 and 5e-5.
 _ERF_SINGLE = (

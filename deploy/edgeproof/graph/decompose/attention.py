@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from edgeproof.graph import ops
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import (
     along,
     chunks,
@@ -22,7 +22,7 @@ from edgeproof.graph.decompose.forms import (
     where,
 )
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Value
+from edgeproof.graph.ir import Value, constant
 
 
 def split_heads(x: Value, heads: int) -> Value:

@@ -11,14 +11,11 @@ import numpy as np
 from edgeproof.errors import Unsupported
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import Window
-from edgeproof.graph.build import constant, op
-from edgeproof.graph.ir import Array, Value
+from edgeproof.graph.build import op
+from edgeproof.graph.ir import Array, Value, constant
 
 MAX_STEPS = 4096
 """How many steps of one operator are written out one by one."""
-LARGEST_HALF = 65504
-SMALLEST_HALF = 2.0**-14
-"""GPUs may flush anything smaller to zero."""
 
 
 def steps(count: int) -> range:

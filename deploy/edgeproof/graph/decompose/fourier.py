@@ -8,10 +8,10 @@ import numpy as np
 
 from edgeproof.errors import Unsupported
 from edgeproof.graph import ops
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import along, flip, size, swap_last, times
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Array, Value
+from edgeproof.graph.ir import Array, Value, constant
 
 _ONE_MATRIX = 512
 """A longer transform is split into two shorter ones, if its length has a factor."""

@@ -10,7 +10,7 @@ from edgeproof.errors import Unsupported
 from edgeproof.graph.decompose.table import Site, decomposes
 from edgeproof.graph.ir import Value
 from edgeproof.graph.protos import node_proto, read_attribute, schema, type_proto
-from edgeproof.graph.trace import inline
+from edgeproof.graph.trace.scope import inline
 
 _NAMES = (
     *("BlackmanWindow", "HammingWindow", "HannWindow"),

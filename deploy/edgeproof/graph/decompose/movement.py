@@ -9,10 +9,10 @@ import numpy as np
 
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import pad_widths
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import choice, positions, size, take, where
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Value
+from edgeproof.graph.ir import Value, constant
 
 
 @decomposes("DepthToSpace")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,6 @@ from edgeproof.graph import ops
 from edgeproof.graph.arguments import Window
 from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import (
-    SMALLEST_HALF,
     along,
     choice,
     plus,
@@ -20,8 +20,8 @@ from edgeproof.graph.decompose.forms import (
     times,
     total,
 )
-from edgeproof.graph.decompose.half import unit_mean_square
 from edgeproof.graph.decompose.table import Site, decomposes
+from edgeproof.graph.half import SMALLEST_HALF
 from edgeproof.graph.ir import Value
 
 
@@ -166,3 +166,15 @@ def local_response_norm(
     # Scaling one factor of the square first keeps it within half precision's range.
     energy = total(taps(x * (alpha / width) * x, 1, neighbours))
     return x * op("Pow", energy + bias, -beta)
+
+
+def unit_mean_square(x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """`unit`, `peak` and `m`, where x = unit * peak and mean(x²) + epsilon = m * peak².
+
+    A square overflows from 256 up and vanishes below 0.008, so x is divided by its largest
+    magnitude first. The root of epsilon is a floor on that, and is divided likewise.
+    """
+    floor = max(math.sqrt(epsilon), SMALLEST_HALF)
+    peak = op("Max", ops.reduce("Max", op("Abs", x), axes), floor)
+    unit, slack = x / peak, floor / peak
+    return unit, peak, ops.reduce("Mean", unit * unit, axes) + slack * slack

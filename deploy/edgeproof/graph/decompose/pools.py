@@ -11,10 +11,10 @@ import numpy as np
 from edgeproof.errors import Unsupported
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import Window, windows
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import combine, lowest, taps, times, where
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Array, Value
+from edgeproof.graph.ir import Array, Value, constant
 
 Ints = Sequence[int]
 

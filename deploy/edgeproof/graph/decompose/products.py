@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from edgeproof.graph import ops
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import (
     length,
     plus,
@@ -26,7 +26,7 @@ from edgeproof.graph.decompose.forms import (
     where,
 )
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Value
+from edgeproof.graph.ir import Value, constant
 
 _MAX_TERMS = 1 << 22
 """How many terms of an integer product are held at once."""

@@ -12,7 +12,7 @@ import numpy as np
 from edgeproof.errors import Unsupported
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import argument, windows
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import (
     along,
     clip,
@@ -27,7 +27,7 @@ from edgeproof.graph.decompose.forms import (
     where,
 )
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Node, Value
+from edgeproof.graph.ir import Node, Value, constant
 from edgeproof.graph.protos import node_proto, numpy_type
 
 _EXACT_IN_FLOAT32 = 2**24

@@ -9,7 +9,7 @@ from typing import Any
 
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import argument
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose import forms
 from edgeproof.graph.decompose.forms import (
     choice,
@@ -24,7 +24,7 @@ from edgeproof.graph.decompose.forms import (
     where,
 )
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Value
+from edgeproof.graph.ir import Value, constant
 
 Activation = Callable[[Value], Value]
 State = Sequence[Value]

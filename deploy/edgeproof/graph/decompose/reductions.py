@@ -9,17 +9,9 @@ import numpy as np
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import reduced_axes
 from edgeproof.graph.build import op
-from edgeproof.graph.decompose.forms import (
-    LARGEST_HALF,
-    SMALLEST_HALF,
-    clip,
-    flip,
-    is_float,
-    reverse_order,
-    size,
-    squeeze,
-)
+from edgeproof.graph.decompose.forms import clip, flip, is_float, reverse_order, size, squeeze
 from edgeproof.graph.decompose.table import Site, decomposes
+from edgeproof.graph.half import LARGEST_HALF, SMALLEST_HALF
 from edgeproof.graph.ir import Value
 
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from edgeproof.graph import ops
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import (
     along,
     choice,
@@ -20,7 +20,7 @@ from edgeproof.graph.decompose.forms import (
 )
 from edgeproof.graph.decompose.gathers import element_index, flat_index, from_start
 from edgeproof.graph.decompose.table import Site, decomposes
-from edgeproof.graph.ir import Array, Value
+from edgeproof.graph.ir import Array, Value, constant
 
 _REDUCTIONS = {
     "add": ("Add", "Sum"),

@@ -13,9 +13,9 @@ import numpy as np
 
 from edgeproof.errors import Unsupported
 from edgeproof.graph.arguments import argument
-from edgeproof.graph.build import constant, standing_for, typed_node
+from edgeproof.graph.build import standing_for, typed_node
 from edgeproof.graph.families import BROADCASTING, RESHAPES
-from edgeproof.graph.ir import Array, Graph, Node, Origin, Value
+from edgeproof.graph.ir import Array, Graph, Node, Origin, Value, constant
 from edgeproof.graph.rewrite import rewrite_with_uses
 
 # Weights are not pushed out of this range, in which half precision holds them well.

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from edgeproof.graph.arguments import argument, reduced_axes
-from edgeproof.graph.build import constant, op
-from edgeproof.graph.ir import Node, Value
+from edgeproof.graph.build import op
+from edgeproof.graph.ir import Node, Value, constant
 from edgeproof.graph.simplify.terms import chain, is_near, multiple, number, polynomial
 
 _TANH_GELU = [math.sqrt(2 / math.pi) * term for term in (0, 1, 0, 0.044715)]

@@ -18,19 +18,17 @@ from edgeproof.graph.decompose.contrib import (  # noqa: F401 (importing a famil
 from edgeproof.graph.decompose.contrib.table import expands
 from edgeproof.graph.ir import Value
 
-DOMAIN = "com.microsoft"
 
-
-def is_known(domain: str, name: str) -> bool:
-    # The optimizer writes this one operator of its own into the standard domain.
-    return name in expands and (domain == DOMAIN or name == "SimplifiedLayerNormalization")
-
-
-def expand(
-    domain: str, name: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], count: int
+def _expand(
+    name: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], count: int
 ) -> Sequence[Value]:
     expanded = expands.apply(name, typed_node(name, inputs, attrs, ()))
     results = [expanded] if isinstance(expanded, Value) else expanded
     if len(results) < count:
         raise Unsupported(f"only its first {len(results)} outputs are supported")
     return results
+
+
+EXPANSIONS = {("com.microsoft", name, ""): _expand for name in expands}
+# The optimizer writes this one operator of its own into the standard domain.
+EXPANSIONS["", "SimplifiedLayerNormalization", ""] = _expand

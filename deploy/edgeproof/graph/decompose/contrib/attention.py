@@ -24,7 +24,7 @@ from edgeproof.graph.decompose.forms import (
     unsqueeze,
     where,
 )
-from edgeproof.graph.ir import Value
+from edgeproof.graph.ir import Value, constant
 
 
 def _parts(x: Value, widths: Sequence[int]) -> list[Value]:
@@ -42,7 +42,7 @@ def _padding_bias(mask: Value, keys: Value, fill: float) -> Value:
             f"its mask of shape {list(mask.dims)} is not supported",
             "Export it with a mask of shape [batch, keys].",
         )
-    return where(is_seen, build.constant(0, keys.dtype), fill)
+    return where(is_seen, constant(0, keys.dtype), fill)
 
 
 @expands("MultiHeadAttention")

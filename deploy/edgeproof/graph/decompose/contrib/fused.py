@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from edgeproof.graph import build, ops
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.contrib.table import expands
 from edgeproof.graph.decompose.forms import count_along, plus, swap_last, times
-from edgeproof.graph.ir import Value
+from edgeproof.graph.ir import Value, constant
 
 
 def _activated(x: Value, name: str, parameters: Sequence[float | None]) -> Value:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from edgeproof.graph import build, ops
-from edgeproof.graph.build import constant, op
+from edgeproof.graph.build import op
 from edgeproof.graph.decompose.contrib.attention import packed_attention
 from edgeproof.graph.decompose.contrib.table import expands
 from edgeproof.graph.decompose.forms import choice, plus, scalar, swap_last, times
-from edgeproof.graph.ir import Array, Value
-from edgeproof.graph.opsets import restate
+from edgeproof.graph.ir import Array, Value, constant
+from edgeproof.graph.trace.opsets import restate
 
 
 @expands("MatMulIntegerToFloat")

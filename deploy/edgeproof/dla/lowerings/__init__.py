@@ -1,9 +1,0 @@
-"""Each operator at rank 4, one file a family. Importing this package registers them."""
-
-from edgeproof.dla.lowerings import (  # noqa: F401
-    elementwise,
-    movement,
-    products,
-    reductions,
-    windows,
-)

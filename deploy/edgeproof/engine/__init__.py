@@ -1,1 +1,0 @@
-"""The graph that TensorRT is given. Engines are built where they run, in edgeproof_runners."""

@@ -1,0 +1,1 @@
+"""Which operators run in int8, and on what grids."""

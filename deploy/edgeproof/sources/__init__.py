@@ -1,0 +1,1 @@
+"""From a file to the graph that every target starts from."""

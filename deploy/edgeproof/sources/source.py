@@ -1,0 +1,51 @@
+"""A source model, whatever file it came from. It is never written to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from edgeproof.graph.ports import Shape
+from edgeproof.graph.trace.syntax import Block, FunctionKey
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An input as the file declares it."""
+
+    dtype: np.dtype[Any]
+    dims: Shape | None
+    containers: tuple[str, ...] = ()
+    """What holds the tensors, from the outside in: "sequence" or "optional"."""
+
+    @property
+    def sequence(self) -> bool:
+        return "sequence" in self.containers
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    path: Path
+    opset: int
+    main: Block
+    functions: Mapping[FunctionKey, Block]
+    inputs: Mapping[str, Declared]
+    """What the caller must feed."""
+    files: tuple[Path, ...]
+    """The model and its external data."""
+    weight_bytes: int
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.main.outputs)
+
+    @cached_property
+    def proto(self) -> onnx.ModelProto:
+        """The file as ONNX reads it. Conversion has no need of this second copy of the weights."""
+        return onnx.load(self.path, format="protobuf", load_external_data=False)

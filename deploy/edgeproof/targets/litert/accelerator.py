@@ -1,0 +1,82 @@
+"""What the converter must know of an accelerator: what it refuses, and what it gets wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from edgeproof.graph.ir import Node
+from edgeproof.graph.rewrite import Replacement
+from edgeproof.targets.litert.builder import Builder
+from edgeproof.targets.litert.program import Operator, Program, Tensor
+
+W = TypeVar("W")
+
+
+@dataclass(frozen=True)
+class Rule:
+    breaks: Callable[[Operator], bool]
+    reason: str
+    remedy: str
+    whole_model: str = ""
+    """Why every other operator then stays off the accelerator too, if it does."""
+
+
+@dataclass(frozen=True)
+class Fault(Generic[W]):
+    """A form that is accepted but goes wrong. Its workaround is exact on the CPU too."""
+
+    symptom: str
+    workaround: W
+
+
+class Site(Builder):
+    """What a workaround emits operators through, and what is known of the tensors so far."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.readers = program.readers()
+        self.spoiled: set[Tensor] = set()
+        """Those whose unused lanes may hold NaN."""
+        self.unbounded = {x for x in program.inputs.values() if x.dtype.kind == "f"}
+        """Those that may hold an infinity."""
+
+
+OperatorFault = Fault[Callable[[Site, Operator], None]]
+ProgramFault = Fault[Callable[[Site, Program], None]]
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    name: str
+    rules: Sequence[Rule]
+    buffer_bytes: int
+    """The largest weight that it takes."""
+    sums_in_half: bool
+    """Whether it also accumulates in half precision, where it computes in that."""
+    lacks: frozenset[str] = frozenset()
+    """ONNX operators to decompose, though LiteRT has them."""
+    node_faults: Sequence[Fault[Callable[[Node], Replacement]]] = ()
+    operator_faults: Sequence[OperatorFault] = ()
+    program_faults: Sequence[ProgramFault] = ()
+    int8_faults: Sequence[OperatorFault] = ()
+
+    def broken_rule(self, operator: Operator) -> Rule | None:
+        return next((rule for rule in self.rules if rule.breaks(operator)), None)
+
+
+def work_around(
+    program: Program, faults: Sequence[OperatorFault], last: Iterable[ProgramFault] = ()
+) -> None:
+    """A workaround edits its operator, and what it emits comes before that."""
+    site = Site(program)
+    for operator in program.operators:
+        site.origin = operator.origin
+        if all(t.is_static and len(t.shape) <= 4 for t in (*operator.inputs, *operator.outputs)):
+            for fault in faults:
+                fault.workaround(site, operator)
+        site.operators.append(operator)
+    program.operators = site.operators
+    for whole in last:
+        whole.workaround(site, program)

@@ -1,0 +1,47 @@
+"""The android target: LiteRT's GPU delegate, on a phone or on this host."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgeproof.contract import Artifact, Placement, Request
+from edgeproof.profile.base import Place
+from edgeproof.targets.litert.settings import LiteRtSettings
+from edgeproof_runners.base import Measurement, Runner
+
+if TYPE_CHECKING:
+    from edgeproof.graph.ir import Graph
+
+DEFAULT_DEVICE = "android"
+
+
+def keeps_dynamic(request: Request, *, has_samples: bool) -> bool:
+    return False
+
+
+def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
+    from edgeproof.targets.litert.convert import convert
+    from edgeproof.targets.litert.gpu import GPU
+
+    settings = LiteRtSettings.of(request)
+    lacks = frozenset(() if settings.litert.native_prelu else {"PRelu"})
+    return convert(graph, settings, replace(GPU, lacks=lacks), folder)
+
+
+def runner(request: Request, place: Place) -> Runner:
+    if place == "device":
+        from edgeproof_runners.adb import AdbRunner
+
+        return AdbRunner(**LiteRtSettings.of(request).adb.model_dump())
+    from edgeproof_runners.host import HostRunner
+
+    return HostRunner(gpu=place == "host")
+
+
+def observe(artifact: Artifact, measurement: Measurement) -> Placement:
+    from edgeproof.targets.litert.placement import observed
+
+    delegation = measurement.delegation
+    return observed(artifact.placement, delegation) if delegation else artifact.placement

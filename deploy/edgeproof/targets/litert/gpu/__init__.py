@@ -1,0 +1,78 @@
+"""LiteRT's GPU delegate. Each workaround is applied only where its fault could strike."""
+
+from __future__ import annotations
+
+from edgeproof.targets.litert.accelerator import Accelerator, Fault
+from edgeproof.targets.litert.gpu import constants, int8, lanes, merging, nodes
+from edgeproof.targets.litert.gpu.rules import RULES
+
+GPU = Accelerator(
+    "GPU",
+    RULES,
+    buffer_bytes=128 << 20,  # What every Vulkan and WebGPU device must take.
+    sums_in_half=True,
+    node_faults=(
+        Fault(
+            "A run-time bias crashes the delegate, and a run-time kernel in groups is wrong",
+            nodes.with_run_time_weights,
+        ),
+        Fault("The delegate's logic takes no constant scalar", nodes.without_known_truth),
+        Fault(
+            "A shader's power of a negative base is NaN, even where the exponent is whole",
+            nodes.signed_power,
+        ),
+    ),
+    operator_faults=(
+        Fault(
+            "A constant divisor's spare lanes are zeros, as in (rgb - mean) / std",
+            lanes.multiply_instead,
+        ),
+        Fault(
+            "NaN in a spare lane reaches the result of a sum along the last axis",
+            lanes.clear_spare_lanes,
+        ),
+        Fault(
+            "A spare lane can win ARG_MAX, and TOPK_V2 skips a group that is not full",
+            lanes.fill_last_group,
+        ),
+        Fault(
+            "SOFTMAX gives NaN for a row that starts with a whole group of minus infinity",
+            lanes.floor_scores,
+        ),
+        Fault(
+            "A result's batch is taken from the operand that is not constant",
+            constants.match_constant_batch,
+        ),
+        Fault(
+            "A constant int32 scalar reaches the shader as a float32", constants.keep_integer_exact
+        ),
+        Fault(
+            "The delegate merges a pad into the next window, and forgets its value",
+            merging.shield_padding,
+        ),
+        Fault(
+            "An ADD is merged into the next reduction, which starts from one term alone",
+            merging.shield_sum,
+        ),
+        Fault(
+            "Most operators that read one tensor twice are rejected, or crash the delegate",
+            merging.separate_twins,
+        ),
+    ),
+    program_faults=(
+        Fault(
+            "An output that is also read is fused away, and one that is an input is zero",
+            merging.detach_outputs,
+        ),
+    ),
+    int8_faults=(
+        Fault(
+            "The delegate ignores the groups of a 1x1 convolution with int8 weights",
+            int8.keep_groups_in_float,
+        ),
+        Fault(
+            "The delegate ignores the stride of a 1x1 convolution with int8 weights",
+            int8.slice_for_stride,
+        ),
+    ),
+)

@@ -1,0 +1,69 @@
+"""Faults in how the delegate merges operators and shares tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgeproof.targets.litert.builder import Builder
+from edgeproof.targets.litert.fusion import ACTIVATION, ACTIVATIONS
+from edgeproof.targets.litert.program import (
+    INT,
+    Operator,
+    Program,
+    Tensor,
+)
+
+
+def shield_padding(b: Builder, operator: Operator) -> None:
+    pad = operator.inputs[0].made_by("PAD", "PADV2") if operator.inputs else None
+    if pad is None:
+        return
+    fill = pad.inputs[2].known().item() if pad.code == "PADV2" else 0
+    if operator.code == "MAX_POOL_2D":
+        matters = fill != -np.inf and not (fill == 0 and _is_rectified(pad.inputs[0]))
+    else:
+        is_conv = operator.code in ("CONV_2D", "DEPTHWISE_CONV_2D")
+        matters = operator.code == "AVERAGE_POOL_2D" or (is_conv and fill != 0)
+    if matters:
+        operator.inputs[0] = b.binary("MUL", operator.inputs[0], 1)
+
+
+def _is_rectified(x: Tensor) -> bool:
+    while step := x.made_by("RESHAPE", "TRANSPOSE"):
+        x = step.inputs[0]
+    fused = x.maker.options.get(ACTIVATION) if x.maker else None
+    return bool(x.made_by("RELU", "RELU6")) or fused in (ACTIVATIONS["RELU"], ACTIVATIONS["RELU6"])
+
+
+def shield_sum(b: Builder, operator: Operator) -> None:
+    if operator.code in ("REDUCE_MAX", "REDUCE_MIN"):
+        operator.inputs[0] = unmerged(b, operator.inputs[0])
+
+
+def unmerged(b: Builder, x: Tensor) -> Tensor:
+    made = x
+    while step := made.made_by("RESHAPE"):
+        made = step.inputs[0]
+    add = made.made_by("ADD")
+    merges = add and all(term.data is None and term.shape == made.shape for term in add.inputs)
+    return b.binary("MUL", x, 1) if merges else x
+
+
+def separate_twins(b: Builder, operator: Operator) -> None:
+    if operator.code not in ("ADD", "MUL", "CONCATENATION"):
+        for index, x in enumerate(operator.inputs):
+            if x.data is None and x in operator.inputs[:index]:
+                operator.inputs[index] = b.copy(x, x.shape)
+
+
+def detach_outputs(b: Builder, program: Program) -> None:
+    readers = program.readers()
+    for name, y in program.outputs.items():
+        if y.data is None and (len(readers[y]) > 1 or y.maker is None):
+            b.origin = y.maker.origin if y.maker else b.origin
+            copy = b.copy(y, y.shape) if y.is_static else b.emit("RESHAPE", y, _shape_of(b, y))
+            program.outputs[name] = copy
+
+
+def _shape_of(b: Builder, x: Tensor) -> Tensor:
+    return b.emit("SHAPE", x, shape=(len(x.shape),), dtype=INT, outType=2)

@@ -1,0 +1,144 @@
+"""What LiteRT can run in int8, and which tensors must then share a scale."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial, reduce
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeproof.contract import Settings
+from edgeproof.graph.ir import Array
+from edgeproof.precision.activations import fitted
+from edgeproof.precision.int8.plan import (
+    Int8Plan,
+    Step,
+    plan_int8,
+)
+from edgeproof.precision.ranges import Range
+from edgeproof.targets.litert.program import DYNAMIC, FLOAT, Operator, Program, Tensor
+from edgeproof.targets.litert.writer import write
+from edgeproof_runners.base import Arrays
+from edgeproof_runners.host.child import Child
+from edgeproof_runners.host.vulkan import Driver
+
+_TIMEOUT_S = 1800
+
+
+class Layer(NamedTuple):
+    """Where an operator with weights, which are its input 1, keeps the rest."""
+
+    data: int
+    bias: int
+    channel_axis: int
+
+
+LAYERS = {
+    "CONV_2D": Layer(0, 2, 0),
+    "DEPTHWISE_CONV_2D": Layer(0, 2, 3),
+    "FULLY_CONNECTED": Layer(0, 2, 0),
+    "TRANSPOSE_CONV": Layer(2, 3, 0),
+}
+COPIES = frozenset(
+    {"RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "CONCATENATION", "TILE"}
+    | {"PAD", "PADV2", "MIRROR_PAD", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
+    | {"MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"}
+)
+"""Their int8 kernels do not rescale, so all their tensors need one scale."""
+_RESCALING = frozenset(
+    {"ADD", "SUB", "MUL", "MEAN", "LOGISTIC", "TANH", "HARD_SWISH"}
+    | {"RELU", "RELU6", "RELU_N1_TO_1", "LEAKY_RELU", "PRELU"}
+)
+
+
+def has_weights(op: Operator) -> bool:
+    """Whether it is a layer with constant weights that can be int8."""
+    if op.code not in LAYERS or op.float_only:
+        return False
+    parameters = [op.inputs[1], *op.inputs[LAYERS[op.code].bias :]]
+    return all(tensor.data is not None and tensor.dtype == FLOAT for tensor in parameters)
+
+
+def plan_operators(
+    program: Program, settings: Settings, folder: Path
+) -> Int8Plan[Operator, Tensor]:
+    region, readers = _between_layers(program), program.readers()
+
+    def step(op: Operator) -> Step[Operator, Tensor]:
+        copies, floats = op.code in COPIES, _floats(op.inputs)
+        constants = [range_of(x.data) for x in floats if x.data is not None and copies]
+        # A maximum needs no room for the minus infinity that pads its input.
+        pads = op.code == "PADV2" and all(r and r.code == "MAX_POOL_2D" for r in readers[op.output])
+        return Step(
+            op,
+            op.origin,
+            [x for x in floats if x.data is None],
+            _floats(op.outputs),
+            gains=op in region,
+            shared=_activations(op) if copies else (),
+            unmeasured=op.outputs if pads else (),
+            constants=reduce(operator.or_, constants) if constants else None,
+            passes_on=copies or op.code in ("SOFTMAX", "LOGISTIC"),
+            carries=op.code not in LAYERS,
+        )
+
+    steps, observe = list(map(step, program.operators)), partial(_observed, program, folder)
+    return plan_int8(steps, observe, settings, {}, requantizes=True)
+
+
+def _floats(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor.dtype == FLOAT]
+
+
+def _activations(op: Operator) -> list[Tensor]:
+    return [tensor for tensor in _floats([*op.inputs, *op.outputs]) if tensor.data is None]
+
+
+def _between_layers(program: Program) -> set[Operator]:
+    """The layers with weights, and whatever can carry int8 all the way from one to another.
+
+    Nothing else gains from it. So norms, softmax and a detector's head, where boxes and scores
+    would have to share a scale, stay in float.
+    """
+    reached: dict[Operator | None, None] = {}
+    for op in program.operators:
+        if op.output.dtype != FLOAT or any(DYNAMIC in t.shape for t in _activations(op)):
+            continue
+        makers = [tensor.maker for tensor in _floats(op.inputs) if tensor.data is None]
+        carries = op.code in COPIES | _RESCALING and all(maker in reached for maker in makers)
+        if makers and (carries or has_weights(op)):
+            reached[op] = None
+    readers, region = program.readers(), set[Operator]()
+    for op in filter(None, reversed(reached)):
+        if op.code in LAYERS or any(reader in region for reader in readers[op.output]):
+            region.add(op)
+    return region
+
+
+def range_of(constant: Array) -> Range:
+    finite = constant[np.isfinite(constant)]
+    return Range(float(finite.min(initial=0)), float(finite.max(initial=0)))
+
+
+def _observed(
+    program: Program, folder: Path, tensors: Collection[Tensor], samples: Iterable[Arrays]
+) -> Iterator[tuple[Tensor, Array]]:
+    """Run the float program itself, as fusion has made tensors that the source does not have."""
+    taps = {f"tap {i}": tensor for i, tensor in enumerate(tensors) if tensor.maker}
+    if not taps:
+        return
+    with TemporaryDirectory(dir=folder) as scratch, closing(Child(Driver(), _TIMEOUT_S)) as litert:
+        path = Path(scratch, "float.tflite").resolve()
+        write(replace(program, outputs=taps), path)
+        litert.call("load_on_cpu", path)
+        for sample in samples:
+            fed = {n: fitted(sample[n], t.shape, t.dtype) for n, t in program.inputs.items()}
+            arrays = fed | litert.call("run", fed)
+            named = (program.inputs | taps).items()
+            yield from ((tensor, arrays[name]) for name, tensor in named if tensor in tensors)

@@ -1,0 +1,163 @@
+"""int8 for LiteRT: weights with a scale for each channel, and calibrated activations.
+
+Before:  x -> CONV_2D -> ADD -> CONV_2D -> SOFTMAX
+After:   x -> QUANTIZE -> CONV_2D -> ADD -> CONV_2D -> DEQUANTIZE -> SOFTMAX
+
+The model's inputs and outputs stay float.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from edgeproof.errors import Finding
+from edgeproof.graph.ir import Array, Origin
+from edgeproof.precision.int8.plan import Int8Plan
+from edgeproof.precision.int8.weights import to_int8, weight_scales
+from edgeproof.precision.kept import check_kept
+from edgeproof.precision.ranges import Range
+from edgeproof.targets.litert.int8_steps import (
+    COPIES,
+    LAYERS,
+    has_weights,
+    plan_operators,
+    range_of,
+)
+from edgeproof.targets.litert.program import FLOAT, INT, Operator, Program, Quantization, Tensor
+from edgeproof.targets.litert.settings import LiteRtSettings
+
+INT8 = np.dtype(np.int8)
+
+_FEWEST_WEIGHTS = 1024  # Below this, the scales take most of what is saved.
+_LARGEST_BIAS = 2**30  # The other half of an int32 is left for the sum.
+# The only output ranges that these kernels take.
+_FIXED = {"LOGISTIC": Range(0, 255 / 256), "TANH": Range(-1, 127 / 128)}
+
+
+def quantize(program: Program, settings: LiteRtSettings, folder: Path) -> list[Finding]:
+    """Edit a finished float program. `folder` holds a file while it is calibrated."""
+    keep_high = settings.keep_high
+    check_kept(keep_high, (op.origin.name for op in program.operators))
+    is_full = settings.precision == "int8"
+    plan = plan_operators(program, settings, folder) if is_full else Int8Plan(frozenset(), {})
+    rewriter = _Rewriter(plan.ranges)
+    for op in program.operators:
+        if op in plan.ops:
+            rewriter.in_int8(op)
+        elif op.origin.name in keep_high:
+            rewriter.operators.append(op)
+        elif _is_lookup(op):
+            rewriter.look_up_in_int8(op)
+        elif settings.int8_weights and has_weights(op):
+            rewriter.store_in_int8(op)
+        else:
+            rewriter.operators.append(op)
+    program.operators = rewriter.operators
+    program.prune()
+    return list(plan.notes)
+
+
+class _Rewriter:
+    """Each int8 result is dequantized into the tensor that it had. Pruning drops the unread."""
+
+    def __init__(self, ranges: Mapping[Tensor, Range]) -> None:
+        self._ranges = ranges
+        self.operators: list[Operator] = []
+        self._rounded: dict[Tensor, Tensor] = {}
+        self._weights: dict[tuple[Tensor, int, bytes], Tensor] = {}
+
+    def in_int8(self, op: Operator) -> None:
+        grid = _grid(_FIXED.get(op.code) or self._ranges[op.output])
+        inputs = [self._operand(tensor, op, grid) for tensor in op.inputs]
+        if layer := LAYERS.get(op.code):
+            inputs[1], bias = self._parameters(op, inputs[layer.data])
+            inputs[layer.bias :] = bias
+        result = self._rounded[op.output] = replace(op.output, dtype=INT8, quantization=grid)
+        self.operators.append(replace(op, inputs=inputs, outputs=[result]))
+        self._emit("DEQUANTIZE", [result], op.output, op.origin)
+
+    def store_in_int8(self, op: Operator) -> None:
+        weights = op.inputs[1]
+        if weights.size >= _FEWEST_WEIGHTS:
+            op.inputs[1] = self._per_channel(weights, LAYERS[op.code].channel_axis)
+        self.operators.append(op)
+
+    def look_up_in_int8(self, op: Operator) -> None:
+        """GATHER cannot read an int8 table. EMBEDDING_LOOKUP can, with a scale for each row."""
+        table, indices = op.inputs
+        rows = self._per_channel(_as_rows(table, op.options["axis"]), 0)
+        found = Tensor(FLOAT, (indices.size, rows.shape[1]))
+        self._emit("EMBEDDING_LOOKUP", [indices, rows], found, op.origin)
+        self._emit("RESHAPE", [found, Tensor.of(op.output.shape, INT)], op.output, op.origin)
+
+    def _operand(self, tensor: Tensor, op: Operator, result: Quantization) -> Tensor:
+        if tensor.dtype != FLOAT or (tensor.data is not None and op.code in LAYERS):
+            return tensor
+        if tensor.data is not None:
+            grid = result if op.code in COPIES else _grid(range_of(tensor.data))
+            codes = (np.rint(tensor.data / grid.scale) + grid.zero_point).clip(-128, 127)
+            return Tensor(INT8, tensor.shape, codes.astype(INT8), quantization=grid)
+        rounded = self._rounded.get(tensor)
+        grid = _grid(self._ranges[tensor])
+        if rounded is None or (op.code in COPIES and rounded.quantization is not grid):
+            self._rounded[tensor] = replace(tensor, dtype=INT8, quantization=grid)
+            self._emit("QUANTIZE", [rounded or tensor], self._rounded[tensor], op.origin)
+        return self._rounded[tensor]
+
+    def _parameters(self, op: Operator, data: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """A bias counts in steps of the input's scale times its filter's, and must fit int32."""
+        assert data.quantization
+        layer, step = LAYERS[op.code], data.quantization.scale
+        if len(op.inputs) <= layer.bias:
+            return self._per_channel(op.inputs[1], layer.channel_axis), []
+        bias = np.asarray(op.inputs[layer.bias].data, np.float64)
+        least = np.abs(bias) / step / _LARGEST_BIAS
+        weights = self._per_channel(op.inputs[1], layer.channel_axis, least)
+        assert weights.quantization
+        grid = replace(weights.quantization, scale=weights.quantization.scale * step, axis=0)
+        codes = np.rint(bias.ravel() / grid.scale).astype(INT)
+        return weights, [Tensor(INT, codes.shape, codes, quantization=grid)]
+
+    def _per_channel(self, weights: Tensor, axis: int, least: Array | float = 0) -> Tensor:
+        values = np.asarray(weights.data, FLOAT).reshape(weights.shape)
+        own = weight_scales(values, axis)
+        scales = np.maximum(own.ravel(), np.ravel(least), dtype=FLOAT)
+        key = (weights, axis, scales.tobytes())
+        if key not in self._weights:
+            grid = Quantization(scales, np.zeros(scales.size, INT), axis)
+            codes = to_int8(values, scales.reshape(own.shape))
+            self._weights[key] = Tensor(INT8, weights.shape, codes, quantization=grid)
+        return self._weights[key]
+
+    def _emit(self, code: str, inputs: list[Tensor], result: Tensor, origin: Origin) -> None:
+        self.operators.append(Operator(code, inputs, [result], origin))
+
+
+@cache
+def _grid(seen: Range) -> Quantization:
+    """256 even steps over a range, one of them exactly zero."""
+    scale = np.float32((seen.high - seen.low) / 255 or 1)
+    return Quantization(np.array([scale]), np.array([-128 - round(seen.low / float(scale))]))
+
+
+def _is_lookup(op: Operator) -> bool:
+    if op.code != "GATHER":
+        return False
+    table, indices = op.inputs
+    return (
+        table.data is not None
+        and table.dtype == FLOAT
+        and table.size >= _FEWEST_WEIGHTS
+        and set(table.shape[: op.options["axis"]]) <= {1}
+        and len(indices.shape) == 1
+        and indices.size > 0
+    )
+
+
+def _as_rows(table: Tensor, axis: int) -> Tensor:
+    return Tensor.of(np.asarray(table.data).reshape(table.shape[axis], -1))

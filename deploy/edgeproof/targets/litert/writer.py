@@ -1,0 +1,146 @@
+"""The .tflite file: a flatbuffer for the structure, and the weights streamed after it."""
+
+from __future__ import annotations
+
+import math
+import struct
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgeproof.targets.litert.program import DYNAMIC, Operator, Program, Tensor, tensor_names
+
+SIGNATURE = "serving_default"
+_ALIGNMENT = 64
+_OFFSET_SLOT = 6  # Buffer.offset, which is only known once the structure is packed.
+# Shape inputs are read from the flatbuffer itself by some tools, so small constants stay in it.
+_MAX_INLINE_BYTES = 256
+
+# Where the options table is not named as its operator is.
+_OPTIONS = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), "Pool2D"),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
+    **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), "Reducer"),
+}
+_TABLES = {name.upper(): name for name in vars(schema.BuiltinOptions) if name.endswith("Options")}
+_VERSIONS = {"BROADCAST_TO": 2, "DEQUANTIZE": 3, "TRANSPOSE_CONV": 3}
+
+
+def write(program: Program, path: Path) -> None:
+    model = _Model(program)
+    structure = model.pack()
+    root = schema.Model.GetRootAs(structure)
+    with path.open("wb") as file:
+        file.seek(len(structure))
+        for index, tensor in model.appended.items():
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            table = root.Buffers(index)._tab
+            struct.pack_into("<Q", structure, table.Pos + table.Offset(_OFFSET_SLOT), file.tell())
+            file.write(_bytes(tensor).data)
+        file.seek(0)
+        file.write(structure)
+
+
+def _bytes(tensor: Tensor) -> Any:
+    return np.ascontiguousarray(tensor.data, tensor.dtype).reshape(-1).view(np.uint8)
+
+
+class _InlineBuffer(schema.BufferT):  # type: ignore[misc]
+    """The schema asks for 16-byte alignment, which its generated code does not give."""
+
+    def Pack(self, builder: Any) -> Any:
+        builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
+class _Model:
+    def __init__(self, main: Program) -> None:
+        self.programs = list(dict.fromkeys(main.with_subgraphs()))
+        self.codes: dict[str, int] = {}
+        self.buffers = [schema.BufferT()]
+        self.buffer_of: dict[Tensor, int] = {}
+        self.appended: dict[int, Tensor] = {}
+        subgraphs = [self._subgraph(program) for program in self.programs]
+        signature = schema.SignatureDefT(
+            inputs=list(map(schema.TensorMapT, main.inputs, subgraphs[0].inputs)),
+            outputs=list(map(schema.TensorMapT, main.outputs, subgraphs[0].outputs)),
+            signatureKey=SIGNATURE,
+        )
+        self.root = schema.ModelT(
+            version=3,
+            operatorCodes=list(map(_operator_code, self.codes)),
+            subgraphs=subgraphs,
+            description="edgeproof",
+            buffers=self.buffers,
+            signatureDefs=[signature],
+        )
+
+    def pack(self) -> bytearray:
+        builder = flatbuffers.Builder(1 << 16)
+        builder.Finish(self.root.Pack(builder), b"TFL3")
+        return bytearray(builder.Output())
+
+    def _subgraph(self, program: Program) -> Any:
+        names = tensor_names(program)
+        index = {tensor: position for position, tensor in enumerate(names)}
+        return schema.SubGraphT(
+            tensors=[self._tensor(tensor, name) for tensor, name in names.items()],
+            inputs=[index[tensor] for tensor in program.inputs.values()],
+            outputs=[index[tensor] for tensor in program.outputs.values()],
+            operators=[self._operator(operator, index) for operator in program.operators],
+            name="main" if program is self.programs[0] else f"body_{self.programs.index(program)}",
+        )
+
+    def _tensor(self, tensor: Tensor, name: str) -> Any:
+        entry = schema.TensorT(name=name, hasRank=True, buffer=self._buffer(tensor))
+        entry.type = getattr(schema.TensorType, tensor.dtype.name.upper())
+        entry.shape = [1 if size == DYNAMIC else size for size in tensor.shape]
+        if DYNAMIC in tensor.shape:
+            entry.shapeSignature = list(tensor.shape)
+        if quantization := tensor.quantization:
+            entry.quantization = schema.QuantizationParametersT(
+                scale=np.asarray(quantization.scale, np.float32).ravel(),
+                zeroPoint=np.asarray(quantization.zero_point, np.int64).ravel(),
+                quantizedDimension=quantization.axis,
+            )
+        return entry
+
+    def _buffer(self, tensor: Tensor) -> int:
+        if tensor.data is None or not tensor.size:
+            return 0
+        if tensor not in self.buffer_of:
+            size = math.prod(tensor.shape) * tensor.dtype.itemsize
+            if size <= _MAX_INLINE_BYTES:
+                buffer = _InlineBuffer(data=_bytes(tensor))
+            else:
+                buffer = schema.BufferT(offset=1, size=size)
+                self.appended[len(self.buffers)] = tensor
+            self.buffer_of[tensor] = len(self.buffers)
+            self.buffers.append(buffer)
+        return self.buffer_of[tensor]
+
+    def _operator(self, operator: Operator, index: dict[Tensor, int]) -> Any:
+        entry = schema.OperatorT(
+            opcodeIndex=self.codes.setdefault(operator.code, len(self.codes)),
+            inputs=[index[tensor] for tensor in operator.inputs],
+            outputs=[index[tensor] for tensor in operator.outputs],
+        )
+        stem = _OPTIONS.get(operator.code, operator.code.replace("_", ""))
+        if table := _TABLES.get(f"{stem}Options".upper()):
+            fields = {
+                key: self.programs.index(value) if isinstance(value, Program) else value
+                for key, value in operator.options.items()
+            }
+            entry.builtinOptionsType = getattr(schema.BuiltinOptions, table)
+            entry.builtinOptions = getattr(schema, f"{table}T")(**fields)
+        return entry
+
+
+def _operator_code(name: str) -> Any:
+    code = getattr(schema.BuiltinOperator, name)
+    return schema.OperatorCodeT(
+        builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=_VERSIONS.get(name, 1)
+    )

@@ -1,0 +1,79 @@
+"""The cuda target: the files that TensorRT builds an engine from, for a PC's GPU or a Jetson's."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from edgeproof.contract import Artifact, PlacedNode, Placement, Request
+from edgeproof.errors import Finding
+from edgeproof.graph.decompose.nms import with_padded_nms
+from edgeproof.graph.export import Names
+from edgeproof.graph.families import QDQ
+from edgeproof.graph.ir import Graph, Node
+from edgeproof.precision.half.wide import needs_fp32
+from edgeproof.precision.int8.source_scales import take_scales
+from edgeproof.profile.base import Place
+from edgeproof.targets.tensorrt import runners
+from edgeproof.targets.tensorrt.files import write_model
+from edgeproof.targets.tensorrt.half import in_half
+from edgeproof.targets.tensorrt.int8.convert import in_int8
+from edgeproof.targets.tensorrt.parser.parseable import parseable
+from edgeproof.targets.tensorrt.parser.rules import is_plugin, sizing_inputs
+from edgeproof.targets.tensorrt.settings import TensorRtSettings
+from edgeproof_runners.base import Runner
+
+DEFAULT_DEVICE = "cuda"
+observe = runners.observe
+
+_PLUGIN = "it is no standard operator, so the engine builds only where TensorRT has its plugin"
+_SIZING = "its values set a shape, so no engine is built until they are fixed", "Use --pin."
+
+
+def keeps_dynamic(request: Request, *, has_samples: bool) -> bool:
+    return True
+
+
+def runner(request: Request, place: Place) -> Runner:
+    return runners.runner(TensorRtSettings.of(request), place)
+
+
+def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
+    settings = TensorRtSettings.of(request)
+    tensorrt = settings.tensorrt
+    if settings.padded_nms:
+        graph = with_padded_nms(graph)
+    known: dict[str, float] = {}
+    if settings.precision == "int8":
+        graph, known = take_scales(graph)
+    graph = parseable(graph, tensorrt)
+    notes = [node.origin.finding(_PLUGIN) for node in graph.every_node() if is_plugin(node)]
+    notes += [Finding(name, "input", *_SIZING) for name in sizing_inputs(graph)]
+    if settings.precision == "int8":
+        # The builder reads no cache for a graph that has any Q/DQ node.
+        qdq = tensorrt.typed_graph or any(node.op in QDQ for node in graph.nodes)
+        graph = in_int8(graph, settings, known, folder, qdq=qdq)
+    high: set[Node] = set()
+    if settings.precision != "fp32":
+        kept = settings.keep_high if settings.precision == "fp16" else ()
+        high, remarks = needs_fp32(graph, settings.calibration, kept)
+        notes += remarks
+        if tensorrt.typed_graph:
+            graph, high = in_half(graph, high, tensorrt.opset), set()
+    return Artifact(
+        write_model(graph, settings, folder, high),
+        graph.input_ports,
+        graph.output_ports,
+        _placement(graph),
+        tuple(dict.fromkeys([*graph.notes, *notes])),
+        ranges_measured=True,
+    )
+
+
+def _placement(graph: Graph) -> Placement:
+    """TensorRT has no fallback: all that it parses runs on the GPU."""
+    positions = {node: position for position, node in enumerate(graph.nodes)}
+    nodes = []
+    for node, name in Names.of(graph).nodes.items():
+        reads = tuple(dict.fromkeys(positions[x.node] for x in node.operands if x.node))
+        nodes.append(PlacedNode(name, node.op, node.origin.name, accelerated=True, reads=reads))
+    return Placement("predicted", "GPU", tuple(nodes), fallback_nodes=0, partitions=1)

@@ -1,0 +1,1 @@
+"""int8 as TensorRT takes it: Q/DQ nodes, or a calibration cache."""

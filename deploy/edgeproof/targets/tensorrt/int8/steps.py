@@ -1,0 +1,98 @@
+"""What TensorRT can run in int8, and which tensors must then share a scale."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from edgeproof.contract import Settings
+from edgeproof.graph.families import RESHAPES
+from edgeproof.graph.ir import Graph, Node, Value
+from edgeproof.precision.activations import activations
+from edgeproof.precision.int8.plan import (
+    Int8Plan,
+    Step,
+    plan_int8,
+)
+from edgeproof.precision.int8.weights import LEVELS, WEIGHTED
+from edgeproof.precision.ranges import Range
+from edgeproof_runners.base import Arrays
+
+_POOLS = {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"}
+_MOVES = RESHAPES | {"Transpose", "Slice", "Split", "DepthToSpace", "SpaceToDepth", "Identity"}
+_ELEMENTWISE = {"Add", "Sub", "Mul", "Max", "Min"}
+
+
+Plan = Int8Plan[Node, Value]
+
+
+def plan_layers(graph: Graph, settings: Settings, known: Mapping[str, float], *, dla: bool) -> Plan:
+    """`known` are a quantized source's scales by tensor name. The rest are calibrated."""
+
+    def step(node: Node) -> Step[Node, Value]:
+        reads, writes = ([*filter(is_activation, side)] for side in (node.operands, node.outputs))
+        fused = fused_input(node, graph)
+        return Step(
+            node,
+            node.origin,
+            reads,
+            writes,
+            gains=bool(reads or writes) and (dla or _gains_on_gpu(node)),
+            shared=_tensors(node) if fused else _sharing(node, dla=dla),
+            unmeasured=[fused] if fused else [],
+            passes_on=node.op in {*_MOVES, "Concat", "Softmax", "Sigmoid"},
+            carries=node.op in {*_MOVES, "MaxPool", "Relu", "Clip"},
+        )
+
+    def observe(wanted: Collection[Value], samples: Iterable[Arrays]) -> Iterable[Any]:
+        return (pair for pair in activations(graph, samples) if pair[0] in wanted)
+
+    steps = list(map(step, graph.nodes))
+    given = {
+        x: Range(0, known[x.name] * LEVELS) for s in steps for x in s.tensors if x.name in known
+    }
+    return plan_int8(steps, observe, settings, given, requantizes=False)
+
+
+def scales(plan: Plan) -> dict[Value, float]:
+    """TensorRT's grids are symmetric."""
+    return {value: seen.magnitude / LEVELS for value, seen in plan.ranges.items()}
+
+
+def is_activation(value: Value) -> bool:
+    return value.data is None and value.dtype.kind == "f"
+
+
+def fused_input(node: Node, graph: Graph) -> Value | None:
+    """The input of a ReLU that becomes part of the layer before it, and so is never stored."""
+    if node.op in ("Relu", "Clip"):
+        x = node.operands[0]
+        if x.made_by(*WEIGHTED, "Add", "BatchNormalization") and graph.uses[x] == 1:
+            return x
+    return None
+
+
+def _tensors(node: Node) -> list[Value]:
+    return [value for value in (*node.operands, *node.outputs) if is_activation(value)]
+
+
+def _gains_on_gpu(node: Node) -> bool:
+    """On the GPU only products are faster in int8, and what lies between convolutions."""
+    if node.op in WEIGHTED:
+        return node.operands[0].data is None and node.operands[1].data is not None
+    if node.op in ("Add", "Relu", "Clip"):
+        return any(value.made_by("Conv", "ConvTranspose") for value in node.operands) or any(
+            value.node and node.op != "Add" and _gains_on_gpu(value.node)
+            for value in node.operands
+            if value.made_by("Add", *WEIGHTED)
+        )
+    return node.op in _POOLS
+
+
+def _sharing(node: Node, *, dla: bool) -> list[Value]:
+    """The tensors of a node that must have one scale."""
+    if node.op in _MOVES or node.op == "MaxPool" or (dla and node.op in {*_POOLS, "Concat"}):
+        return _tensors(node)
+    if dla and node.op in _ELEMENTWISE:
+        return [value for value in node.operands if is_activation(value)]
+    return []

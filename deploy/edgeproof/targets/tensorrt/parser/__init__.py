@@ -1,0 +1,1 @@
+"""What TensorRT's ONNX parser takes, and the rewrites that bring a graph there."""

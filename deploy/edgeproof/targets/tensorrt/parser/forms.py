@@ -1,0 +1,72 @@
+"""Other spellings of a node, for what only TensorRT minds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgeproof.graph import ops
+from edgeproof.graph.arguments import argument, reduced_axes
+from edgeproof.graph.build import op, typed_node
+from edgeproof.graph.dispatch import Table
+from edgeproof.graph.families import QDQ
+from edgeproof.graph.ir import Node, Value, constant
+from edgeproof.graph.protos import read_attribute, schema
+from edgeproof.graph.rewrite import Replacement
+
+_respells = Table()
+
+_MISREAD_DEFAULTS = {
+    **dict.fromkeys(QDQ, ("axis",)),
+    "RoiAlign": ("sampling_ratio", "coordinate_transformation_mode"),
+    "Selu": ("alpha", "gamma"),
+    "Trilu": ("upper",),
+}
+"""The parser has defaults of its own for these: without `upper`, it takes the lower triangle."""
+
+
+def with_defaults(node: Node) -> Replacement:
+    if node.op == "Slice" and not argument(node, 3) and node.operands[1].is_static:
+        axes = constant(range(node.operands[1].shape[0]), node.operands[1].dtype)
+        inputs = [*node.inputs[:3], axes, *node.inputs[4:]]
+        return typed_node(node.op, inputs, node.attrs, node.outputs).outputs
+    missing = [key for key in _MISREAD_DEFAULTS.get(node.op, ()) if key not in node.attrs]
+    if not missing or not (definition := schema(node.op)):
+        return None
+    defaults = {key: read_attribute(definition.attributes[key].default_value) for key in missing}
+    if node.op in QDQ and node.operands[0].rank < 2:
+        defaults["axis"] = 0
+    return typed_node(node.op, node.inputs, {**node.attrs, **defaults}, node.outputs).outputs
+
+
+def respelled(node: Node) -> Replacement:
+    """The same results from nodes that the parser takes, if there is such a form."""
+    return _respells.apply(node, node) if node.op in _respells else None
+
+
+@_respells("Shape")
+def _part_of_shape(_: Node, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return ops.select(op("Shape", x), {0: range(x.rank)[start:end]})
+
+
+@_respells("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
+def _reduction(node: Node, x: Value, axes: Value | None = None, **attrs: int) -> Value | None:
+    if x.dtype == bool:
+        return op("Greater", op(node.op, ops.cast(x, np.int32), axes, **attrs), 0)
+    return x if (axes is None or axes.data is not None) and not reduced_axes(node) else None
+
+
+@_respells("Compress")
+def _compress(_: Node, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    chosen = op("Squeeze", op("NonZero", condition), [0])
+    return op("Gather", ops.reshape(x, [-1]) if axis is None else x, chosen, axis=axis or 0)
+
+
+@_respells("Mod")
+def _floored_remainder(_: Node, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    rest = op("Mod", a, b, fmod=1)
+    return op("Where", op("Less", op("Sign", rest) * op("Sign", b), 0), rest + b, rest)
+
+
+@_respells("MatMul")
+def _vector_product(_: Node, a: Value, b: Value) -> Value | None:
+    return op("Squeeze", op("Unsqueeze", a, [0]) @ b, [-2]) if a.rank == 1 else None

@@ -1,0 +1,85 @@
+"""What the cuda and dla targets share: the runners, and what they say of placement."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from edgeproof.contract import Artifact, PlacedNode, Placement
+from edgeproof.errors import Finding, Refusal
+from edgeproof.profile.base import Place
+from edgeproof.targets.tensorrt.settings import DlaSettings, TensorRtSettings
+from edgeproof_runners.base import DeviceError, Job, Measurement, Runner
+from edgeproof_runners.nvidia.model import ModelRejected
+
+
+def runner(settings: TensorRtSettings, place: Place) -> Runner:
+    if place == "device":
+        return _Refusing(_device_runner(settings))
+    from edgeproof.targets.tensorrt.int8.simulate import Int8Simulation
+    from edgeproof_runners.onnx_runtime import OnnxRuntimeRunner
+
+    return Int8Simulation(OnnxRuntimeRunner(timed=place == "host-cpu"))
+
+
+def observe(artifact: Artifact, measurement: Measurement) -> Placement:
+    predicted, seen = artifact.placement, measurement.delegation
+    if seen is None:
+        return predicted
+    names, reasons = seen.accelerated_nodes, dict(seen.rejections)
+
+    def observed(node: PlacedNode) -> PlacedNode:
+        if names is not None and node.name in names:
+            return replace(node, accelerated=True, reason="", remedy="")
+        reason = reasons.get(node.name) or node.reason or "the runtime gave no reason"
+        return replace(node, accelerated=False, reason=reason)
+
+    nodes = () if names is None else tuple(map(observed, predicted.nodes))
+    fallback = seen.total - seen.accelerated
+    return Placement("observed", predicted.accelerator, nodes, fallback, seen.partitions)
+
+
+def _device_runner(settings: TensorRtSettings) -> Runner:
+    from edgeproof_runners.nvidia.jetson import JetsonRunner
+    from edgeproof_runners.nvidia.local import LocalRunner
+    from edgeproof_runners.nvidia.recipe import Options
+    from edgeproof_runners.nvidia.ssh import Address
+
+    engine, tensorrt, ssh = settings.engine, settings.tensorrt, settings.ssh
+    dla = isinstance(settings, DlaSettings)
+    if dla and engine.dla_core >= tensorrt.dla_cores:
+        raise DeviceError(
+            f'the device "{settings.name}" has {tensorrt.dla_cores} DLA cores, '
+            f"so it has no core {engine.dla_core}"
+        )
+    options = Options(
+        typed=tensorrt.typed_graph,
+        gpu=tensorrt.gpu,
+        dla_core=engine.dla_core if dla else None,
+        **engine.model_dump(exclude={"dla_core"}),
+    )
+    if ssh is None:
+        return LocalRunner(options, tensorrt.runtime)
+    return JetsonRunner(Address(**ssh.model_dump(exclude={"trtexec"})), ssh.trtexec, options)
+
+
+class _Refusing:
+    """A node that TensorRT's parser rejects is a fault of the model, and not of the device."""
+
+    def __init__(self, inner: Runner) -> None:
+        self._inner = inner
+
+    def __enter__(self) -> _Refusing:
+        self._inner.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._inner.__exit__(*exception)
+
+    def run(self, job: Job) -> Measurement:
+        try:
+            return self._inner.run(job)
+        except ModelRejected as error:
+            raise Refusal(
+                Finding(node, operator, f"TensorRT rejects it: {reason}")
+                for node, operator, reason in error.nodes
+            ) from None
