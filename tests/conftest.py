@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,11 @@ from tests.runners import tiny_tflite
 from tests.support.components import require
 
 pytest_plugins = ["tests.support.commands", "tests.support.labgrid", "tests.support.nvidia.board"]
+
+
+def pytest_configure():
+    # A background job inherits SIGINT as ignored, and would pass that on to what the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -87,3 +87,17 @@ class Runner(Protocol):
     def __exit__(self, *exception: object) -> None: ...
 
     def run(self, job: Job) -> Measurement: ...
+
+
+class Wrapper:
+    """The base of a runner that changes another's jobs or results."""
+
+    def __init__(self, inner: Runner) -> None:
+        self.inner = inner
+
+    def __enter__(self) -> Any:
+        self.inner.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.inner.__exit__(*exception)

@@ -7,7 +7,7 @@ import pytest
 
 from edgeproof.lab import rounds
 from edgeproof_runners.base import Timings
-from edgeproof_runners.onnx_runtime import OnnxRuntimeRunner
+from edgeproof_runners.nvidia.onnx_runtime import OnnxRuntimeRunner
 from tests.support.commands import NET, edgeproof, save_model, stored, write
 from tests.support.reports import table_rows
 

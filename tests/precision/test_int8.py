@@ -15,7 +15,7 @@ from edgeproof.targets.tensorrt.int8.simulate import Int8Simulation
 from edgeproof.targets.tensorrt.int8.steps import plan_layers, scales
 from edgeproof.targets.tensorrt.settings import DlaSettings
 from edgeproof_runners.base import Job
-from edgeproof_runners.onnx_runtime import OnnxRuntimeRunner
+from edgeproof_runners.nvidia.onnx_runtime import OnnxRuntimeRunner
 from tests.support.models import prepared, run_ort, tiny_model
 
 NETWORK = """

@@ -109,7 +109,7 @@ ENDLESS = {"x": np.zeros((1, 4), np.float32)}  # Doubling zero never reaches the
 def test_a_hang_is_cut_short(tiny_job):
     with HostRunner(gpu=False) as runner:
         runner.run(tiny_job(tiny.loop))
-        runner._child._timeout_s = 0.2
+        runner._child.timeout_s = 0.2
         with pytest.raises(DeviceError, match="no answer"):
             runner.run(tiny_job(tiny.loop, ENDLESS))
         assert runner.run(tiny_job(tiny.loop)).outputs
@@ -119,10 +119,10 @@ def test_a_hang_is_cut_short(tiny_job):
 def test_a_busy_child_dies_with_a_killed_parent(tiny_job):
     script = """
 import sys, numpy
-from edgeproof_runners.host.child import Child, Driver
-child = Child(Driver(), 60)
+from edgeproof_runners.host.process import Driver, LiteRtProcess
+child = LiteRtProcess(Driver(), 60)
 child.call("load_on_cpu", sys.argv[1])
-child._connection.send(("run", [{"x": numpy.zeros((1, 4), "float32")}]))
+child.send("run", {"x": numpy.zeros((1, 4), "float32")})
 print(child.process.pid, flush=True)
 sys.stdin.read()
 """

@@ -55,7 +55,7 @@ def command(
         None if no_cache else ConversionCache(cache or user_cache_path("edgeproof") / "conversions")
     )
     debug = click.get_current_context().meta.get("debug", False)
-    outcomes = run_all(Selection(paths, targets, devices), Options(**flags), kept, debug=debug)
+    outcomes = run_all(Selection(paths, targets, devices), Options(**flags, debug=debug), kept)
     for message in overview.errors(outcomes):
         say(f"error: {message}", err=True)
     table = text.markdown_table if markdown else text.table

@@ -16,7 +16,7 @@ from edgeproof.report.failure import Failure
 
 
 def run_all(
-    selection: Selection, options: Options, cache: ConversionCache | None, *, debug: bool = False
+    selection: Selection, options: Options, cache: ConversionCache | None
 ) -> dict[str, Outcome]:
     """Every job's outcome by its name. The folder above the jobs' gets one JUnit file for all."""
     root = options.out or DEFAULT_OUT
@@ -27,15 +27,13 @@ def run_all(
     outcomes: dict[str, Outcome] = {}
     for job in broken:
         job.withdraw(root)
-        outcomes[job.name] = Failure.of(job.error, debug=debug)
-    outcomes |= _run_jobs(plans, cache, debug)
+        outcomes[job.name] = Failure.of(job.error, debug=options.debug)
+    outcomes |= _run_jobs(plans, cache)
     replace_overall(root, overview.junit(outcomes))
     return outcomes
 
 
-def _run_jobs(
-    plans: Iterable[Plan], cache: ConversionCache | None, debug: bool
-) -> dict[str, Outcome]:
+def _run_jobs(plans: Iterable[Plan], cache: ConversionCache | None) -> dict[str, Outcome]:
     queues: dict[str, deque[Plan]] = {}
     for plan in plans:
         queues.setdefault(_device(plan), deque()).append(plan)
@@ -45,17 +43,17 @@ def _run_jobs(
         while working or any(queues.values()):
             for device, queue in queues.items():
                 if queue and device not in working:
-                    working[device] = Worker(queue.popleft(), cache, debug=debug)
+                    working[device] = Worker(queue.popleft(), cache)
             ready = wait([worker.connection for worker in working.values()])
             for device, worker in list(working.items()):
-                if worker.connection in ready and (outcome := worker.receive()):
+                if worker.connection in ready and (outcome := worker.outcome()):
                     outcomes[worker.plan.name] = outcome
-                    working.pop(device).connection.close()
+                    working.pop(device).close()
     finally:
         for worker in working.values():
-            worker.connection.close()
+            worker.interrupt()
         for worker in working.values():
-            worker.process.wait()
+            worker.finish()
     return outcomes
 
 

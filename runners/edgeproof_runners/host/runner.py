@@ -11,8 +11,9 @@ from typing import Any
 
 from edgeproof_runners import litert
 from edgeproof_runners.base import Delegation, DeviceError, Job, Measurement, Timings
+from edgeproof_runners.child import CallFailed
 from edgeproof_runners.host import vulkan
-from edgeproof_runners.host.child import CallFailed, Child
+from edgeproof_runners.host.process import LiteRtProcess
 from edgeproof_runners.spool import Spool
 
 _NO_DRIVER = (
@@ -32,7 +33,7 @@ class HostRunner:
     def __init__(self, gpu: bool, *, timeout_s: float = 1800) -> None:
         self._gpu, self._timeout_s = gpu, timeout_s
         self._drivers = vulkan.drivers() if gpu else []
-        self._child: Child | None = None
+        self._child: LiteRtProcess | None = None
 
     def __enter__(self) -> HostRunner:
         return self
@@ -82,7 +83,7 @@ class HostRunner:
         return replace(self._on_cpu(replace(job, runs=0), samples), warnings=(_NO_DRIVER,))
 
     def _delegated(
-        self, job: Job, samples: Spool, child: Child, delegation: Delegation, compile_ms: float
+        self, job: Job, samples: Spool, child: LiteRtProcess, seen: Delegation, compile_ms: float
     ) -> Measurement:
         outputs = self._outputs(samples, job.scratch / "outputs")
         adapter = child.adapter or litert.Adapter("this host's GPU", software=False)
@@ -91,7 +92,7 @@ class HostRunner:
             _runtime(f"GPU delegate on {adapter.name}" + ", a software GPU" * adapter.software),
             outputs,
             Timings(times, compile_ms=compile_ms) if times else None,
-            replace(delegation, rejections=litert.rejections(child.log)),
+            replace(seen, rejections=litert.rejections(child.log)),
             None if adapter.software else self._call("peak_memory_bytes"),
             state=_state() | {"gpu": adapter.name, "software_gpu": adapter.software},
             warnings=litert.warnings(child.log),
@@ -120,17 +121,17 @@ class HostRunner:
         return tuple(self._call("time_ms") for _ in range(job.warmup + job.runs))[job.warmup :]
 
     def _timed(self, method: str, *arguments: object) -> tuple[Any, float]:
-        self._call("unload")  # Also waits for a new process to be ready.
+        self._call("unload")
         start = time.perf_counter()
         return self._call(method, *arguments), (time.perf_counter() - start) * 1e3
 
     def _call(self, method: str, *arguments: object) -> Any:
         return self._living_child().call(method, *arguments)
 
-    def _living_child(self) -> Child:
+    def _living_child(self) -> LiteRtProcess:
         if self._child is None or self._child.process.returncode is not None:
             driver = self._drivers[0] if self._drivers else vulkan.Driver()
-            self._child = Child(driver, self._timeout_s)
+            self._child = LiteRtProcess(driver, self._timeout_s)
         return self._child
 
 

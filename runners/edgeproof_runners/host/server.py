@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import re
-import sys
-import threading
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from edgeproof_runners.base import Arrays, Delegation
@@ -24,6 +21,10 @@ class Server:
 
     def __init__(self) -> None:
         self._cleanup = ExitStack()
+
+    def preload(self, libraries: Iterable[str]) -> None:
+        for library in libraries:
+            ctypes.CDLL(library)
 
     def load_on_gpu(self, path: Path, precision: str) -> Delegation:
         self.unload()
@@ -63,25 +64,3 @@ class Server:
         self._cleanup.close()
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-
-
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # Returns when the parent's end closes, however it died.
-    os._exit(0)
-
-
-def main(descriptor: str, *preloads: str) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    for library in preloads:
-        ctypes.CDLL(library)
-    parent, server = Connection(int(descriptor)), Server()
-    while True:
-        method, arguments = parent.recv()
-        try:
-            parent.send((getattr(server, method)(*arguments), None))
-        except (RuntimeError, ValueError, MemoryError) as error:
-            parent.send((None, str(error) or type(error).__name__))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

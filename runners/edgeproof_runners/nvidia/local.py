@@ -14,13 +14,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from edgeproof_runners import onnx_runtime
 from edgeproof_runners.base import DeviceError, Job, Measurement, Timings
+from edgeproof_runners.child import isolated
 from edgeproof_runners.lock import device_lock
-from edgeproof_runners.nvidia import needs, placement, tegra
+from edgeproof_runners.nvidia import needs, onnx_runtime, placement, tegra
 from edgeproof_runners.nvidia.builder import Library, build
 from edgeproof_runners.nvidia.execution import Execution, cuda_context
-from edgeproof_runners.nvidia.isolated import isolated
 from edgeproof_runners.nvidia.recipe import ENGINE_SUFFIXES, Options, Recipe
 from edgeproof_runners.nvidia.store import Built, reuse_or_build
 from edgeproof_runners.spool import Spool

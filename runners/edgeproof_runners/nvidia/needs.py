@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from edgeproof_runners.base import DeviceError
-from edgeproof_runners.onnx_runtime import INSTALL_GPU
+from edgeproof_runners.nvidia.onnx_runtime import INSTALL_GPU
 
 Runtime = Literal["tensorrt", "tensorrt-rtx", "onnxruntime-cuda", "onnxruntime-tensorrt"]
 

@@ -1,24 +1,20 @@
 """A labgrid place, held for the length of a job.
 
-labgrid keeps a place until it is told to let go. So a child process holds it, and lets go when its
-standard input closes, which happens however this process ends, even by kill -9.
+labgrid keeps a place until it is told to let go. So a child process holds it, and lets go however
+this process ends, even by kill -9.
 """
 
 from __future__ import annotations
 
-import json
 import logging
 import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 
 from edgeproof_runners.base import DeviceError
+from edgeproof_runners.child import Child
 
 log = logging.getLogger(__name__)
 
@@ -42,29 +38,20 @@ def reserve(tags: Mapping[str, str], coordinator: str | None, wait_s: float) -> 
             "  Set LG_COORDINATOR=HOST:PORT, or `labgrid.coordinator` in the device profile."
         )
     log.info("Waiting for a labgrid place")
-    wish = json.dumps({"address": address, "tags": dict(tags), "wait_s": wait_s})
-    with (
-        tempfile.TemporaryFile("w+") as complaints,
-        subprocess.Popen(
-            [sys.executable, "-m", f"{__name__}.holder", wish],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=complaints,
-            cwd=Path(__file__).parents[2],  # The user's folder must not shadow modules.
-            start_new_session=True,  # Signals to our group must not stop it from letting go.
-        ) as holder,
-    ):
-        assert holder.stdin and holder.stdout
-        answer = b""
+    with closing(Child("labgrid", f"{__name__}.holder")) as holder:
+        holder.send("hold", address, dict(tags), wait_s)
         try:
-            if answer := holder.stdout.readline():
-                yield Place(**json.loads(answer))
+            place = holder.receive()
+        except (DeviceError, OSError) as error:
+            raise DeviceError(f"labgrid at {address}: {error}") from None
+        except BaseException:
+            holder.finish()
+            raise
+        try:
+            yield Place(**place)
         finally:
-            holder.stdin.close()
-            failed = holder.wait()
-            complaints.seek(0)
-            reason = complaints.read().strip().rpartition("\n")[2]
-            if failed and answer:
-                log.warning("The labgrid place may still be held: %s", reason)
-        if not answer:
-            raise DeviceError(f"labgrid at {address}: {reason}")
+            holder.interrupt()
+            try:
+                holder.receive()
+            except (DeviceError, OSError) as error:
+                log.warning("The labgrid place may still be held: %s", error)

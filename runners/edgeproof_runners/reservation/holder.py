@@ -1,44 +1,44 @@
-"""Reserves a place, prints it as a line of JSON, and lets go when standard input closes."""
+"""Reserves a place, tells the parent of it, and lets go when it is interrupted."""
 
 from __future__ import annotations
 
 import asyncio
-import json
-import os
 import signal
-import sys
 import time
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from grpc.aio import AioRpcError
-from labgrid.remote.client import ClientSession, ServerError
+from labgrid.remote.client import ClientSession
 from labgrid.remote.common import Reservation, ReservationState
 from labgrid.remote.generated import labgrid_coordinator_pb2 as messages
 from labgrid.util.proxy import proxymanager
+
+from edgeproof_runners.base import DeviceError
+from edgeproof_runners.child import tell
 
 _POLL_S = 0.5
 _CALL_S = 20
 
 
-class _Failed(Exception):
-    pass
+def hold(address: str, tags: dict[str, str], wait_s: float) -> None:
+    try:
+        # Not asyncio.run: there is nothing left to wait for once the place is free.
+        asyncio.new_event_loop().run_until_complete(_hold(address, tags, wait_s))
+    except AioRpcError as error:
+        raise DeviceError(error.details()) from None
+    except asyncio.TimeoutError:
+        raise DeviceError(f"the coordinator gave no answer in {_CALL_S} s") from None
 
 
-async def hold(address: str, tags: dict[str, str], wait_s: float) -> None:
+async def _hold(address: str, tags: dict[str, str], wait_s: float) -> None:
     loop, done = asyncio.get_running_loop(), asyncio.Event()
-
-    def finish() -> None:
-        loop.remove_reader(sys.stdin)
-        done.set()
-
-    loop.add_reader(sys.stdin, finish)
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, finish)
+        loop.add_signal_handler(number, done.set)
     session = ClientSession(proxymanager.get_grpc_address(address, default_port=20408), loop)
     await asyncio.wait_for(session.start(), _CALL_S)
     if not any(tags.items() <= _tags(place).items() for place in session.places.values()):
-        raise _Failed(f"no place has the tags {tags}. `labgrid-client places` lists them.")
+        raise DeviceError(f"no place has the tags {tags}. `labgrid-client places` lists them.")
     stub = session.stub
     wish = {"main": messages.Reservation.Filter(filter=tags)}
     made = await _call(stub.CreateReservation, messages.CreateReservationRequest(filters=wish))
@@ -56,7 +56,7 @@ async def hold(address: str, tags: dict[str, str], wait_s: float) -> None:
             # Cancelled after the release, it would keep the next job waiting for up to 15 s.
             await _call(stub.CancelReservation, messages.CancelReservationRequest(token=token))
         await asyncio.wait_for(session.sync_with_coordinator(), _CALL_S)
-        print(json.dumps(_describe(session, session.places[name])), flush=True)
+        tell(_describe(session, session.places[name]))
         await done.wait()
 
 
@@ -73,9 +73,9 @@ async def _allocation(stub: Any, token: str, wait_s: float, done: asyncio.Event)
         if reservation.state is ReservationState.allocated:
             return reservation.allocations["main"][0]
         if reservation.state is not ReservationState.waiting:
-            raise _Failed(f"the reservation is {reservation.state.name}")
+            raise DeviceError(f"the reservation is {reservation.state.name}")
         if time.monotonic() > deadline:
-            raise _Failed(f"no place came free in {wait_s:g} s. `labgrid-client who` says why.")
+            raise DeviceError(f"no place came free in {wait_s:g} s. `labgrid-client who` says why.")
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(done.wait(), _POLL_S)
     return None
@@ -94,22 +94,3 @@ def _describe(session: Any, place: Any) -> dict[str, Any]:
             found["host"] = f"{user}@{address}" if user else address
             found["port"] = resource.args.get("port")
     return found
-
-
-def main() -> None:
-    reason = ""
-    try:
-        # Not asyncio.run: there is nothing left to wait for once the place is free.
-        asyncio.new_event_loop().run_until_complete(hold(**json.loads(sys.argv[1])))
-    except AioRpcError as error:
-        reason = error.details()
-    except asyncio.TimeoutError:
-        reason = f"the coordinator gave no answer in {_CALL_S} s"
-    except (_Failed, ServerError) as error:
-        reason = str(error)
-    print(reason, file=sys.stderr, flush=True)
-    os._exit(bool(reason))
-
-
-if __name__ == "__main__":
-    main()

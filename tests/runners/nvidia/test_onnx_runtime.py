@@ -3,10 +3,10 @@ import json
 import onnxruntime as ort
 import pytest
 
-from edgeproof_runners import onnx_runtime
 from edgeproof_runners.base import DeviceError
-from edgeproof_runners.nvidia.isolated import isolated
-from edgeproof_runners.onnx_runtime import OnnxRuntimeRunner
+from edgeproof_runners.child import isolated
+from edgeproof_runners.nvidia import onnx_runtime
+from edgeproof_runners.nvidia.onnx_runtime import OnnxRuntimeRunner
 from tests.support.nvidia import gpu
 from tests.support.nvidia.jobs import CONV, SPLIT, assert_right
 

@@ -17,12 +17,7 @@ from edgeproof.graph.ir import Origin, Value, ancestors, constant
 from edgeproof.graph.limits import MAX_UNROLLED_NODES, MAX_UNROLLED_TRIPS, Budget
 from edgeproof.graph.protos import read_dims
 from edgeproof.graph.sizes import length_of
-from edgeproof.graph.trace.containers import (
-    Item,
-    tensor,
-    truth,
-    zeros,
-)
+from edgeproof.graph.trace.containers import Item, tensor, truth, zeros
 from edgeproof.graph.trace.subgraphs import Step, Trip, choose, roll
 from edgeproof.graph.trace.syntax import Block
 

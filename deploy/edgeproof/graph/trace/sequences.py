@@ -15,10 +15,7 @@ from edgeproof.graph.inference.entries import entries
 from edgeproof.graph.ir import Value, constant
 from edgeproof.graph.limits import MAX_UNROLLED_TRIPS
 from edgeproof.graph.protos import numpy_type, read_dims
-from edgeproof.graph.sizes import (
-    count_up,
-    from_start,
-)
+from edgeproof.graph.sizes import count_up, from_start
 from edgeproof.graph.trace.containers import (
     Item,
     Listed,

@@ -16,16 +16,12 @@ import numpy as np
 from edgeproof.contract import Settings
 from edgeproof.graph.ir import Array
 from edgeproof.precision.activations import fitted
-from edgeproof.precision.int8.plan import (
-    Int8Plan,
-    Step,
-    plan_int8,
-)
+from edgeproof.precision.int8.plan import Int8Plan, Step, plan_int8
 from edgeproof.precision.ranges import Range
 from edgeproof.targets.litert.program import DYNAMIC, FLOAT, Operator, Program, Tensor
 from edgeproof.targets.litert.writer import write
 from edgeproof_runners.base import Arrays
-from edgeproof_runners.host.child import Child
+from edgeproof_runners.host.process import LiteRtProcess
 from edgeproof_runners.host.vulkan import Driver
 
 _TIMEOUT_S = 1800
@@ -133,7 +129,8 @@ def _observed(
     taps = {f"tap {i}": tensor for i, tensor in enumerate(tensors) if tensor.maker}
     if not taps:
         return
-    with TemporaryDirectory(dir=folder) as scratch, closing(Child(Driver(), _TIMEOUT_S)) as litert:
+    litert = LiteRtProcess(Driver(), _TIMEOUT_S)
+    with closing(litert), TemporaryDirectory(dir=folder) as scratch:
         path = Path(scratch, "float.tflite").resolve()
         write(replace(program, outputs=taps), path)
         litert.call("load_on_cpu", path)

@@ -8,7 +8,7 @@ from edgeproof.contract import Artifact, PlacedNode, Placement
 from edgeproof.errors import Finding, Refusal
 from edgeproof.profile.base import Place
 from edgeproof.targets.tensorrt.settings import DlaSettings, TensorRtSettings
-from edgeproof_runners.base import DeviceError, Job, Measurement, Runner
+from edgeproof_runners.base import DeviceError, Job, Measurement, Runner, Wrapper
 from edgeproof_runners.nvidia.model import ModelRejected
 
 
@@ -16,7 +16,7 @@ def runner(settings: TensorRtSettings, place: Place) -> Runner:
     if place == "device":
         return _Refusing(_device_runner(settings))
     from edgeproof.targets.tensorrt.int8.simulate import Int8Simulation
-    from edgeproof_runners.onnx_runtime import OnnxRuntimeRunner
+    from edgeproof_runners.nvidia.onnx_runtime import OnnxRuntimeRunner
 
     return Int8Simulation(OnnxRuntimeRunner(timed=place == "host-cpu"))
 
@@ -62,22 +62,12 @@ def _device_runner(settings: TensorRtSettings) -> Runner:
     return JetsonRunner(Address(**ssh.model_dump(exclude={"trtexec"})), ssh.trtexec, options)
 
 
-class _Refusing:
+class _Refusing(Wrapper):
     """A node that TensorRT's parser rejects is a fault of the model, and not of the device."""
-
-    def __init__(self, inner: Runner) -> None:
-        self._inner = inner
-
-    def __enter__(self) -> _Refusing:
-        self._inner.__enter__()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._inner.__exit__(*exception)
 
     def run(self, job: Job) -> Measurement:
         try:
-            return self._inner.run(job)
+            return self.inner.run(job)
         except ModelRejected as error:
             raise Refusal(
                 Finding(node, operator, f"TensorRT rejects it: {reason}")

@@ -10,10 +10,7 @@ from edgeproof.graph.arguments import argument
 from edgeproof.graph.build import op
 from edgeproof.graph.decompose.forms import reverse_order
 from edgeproof.graph.ir import Node, Value
-from edgeproof.graph.sizes import (
-    length_of,
-    vector,
-)
+from edgeproof.graph.sizes import length_of, vector
 from edgeproof.graph.trace.containers import Item
 from edgeproof.graph.trace.control import ALWAYS
 from edgeproof.graph.trace.subgraphs import Trip, roll

@@ -7,11 +7,7 @@ import numpy as np
 from edgeproof.graph import ops
 from edgeproof.graph.build import op, typed_node
 from edgeproof.graph.ir import Graph, Node, Value, constant
-from edgeproof.graph.sizes import (
-    reshaped,
-    sizes_of,
-    vector,
-)
+from edgeproof.graph.sizes import reshaped, sizes_of, vector
 from edgeproof.graph.trace.containers import zeros
 from edgeproof.targets.litert.dynamic.table import restates
 

@@ -11,14 +11,7 @@ from edgeproof.graph.build import op, typed_node
 from edgeproof.graph.ir import Node, Value, constant
 from edgeproof.graph.limits import Budget
 from edgeproof.graph.protos import NEWEST_OPSET
-from edgeproof.graph.sizes import (
-    count_up,
-    length_of,
-    product,
-    reshaped,
-    sizes_of,
-    vector,
-)
+from edgeproof.graph.sizes import count_up, length_of, product, reshaped, sizes_of, vector
 from edgeproof.graph.trace.containers import Item
 from edgeproof.graph.trace.control import ALWAYS, Site, repeat
 from edgeproof.graph.trace.subgraphs import Trip

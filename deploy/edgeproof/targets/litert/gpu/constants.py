@@ -6,11 +6,7 @@ import numpy as np
 
 from edgeproof.targets.litert.builder import Builder
 from edgeproof.targets.litert.lowerings.movement import tiled
-from edgeproof.targets.litert.program import (
-    ELEMENTWISE_BINARY,
-    INT,
-    Operator,
-)
+from edgeproof.targets.litert.program import ELEMENTWISE_BINARY, INT, Operator
 
 
 def match_constant_batch(b: Builder, operator: Operator) -> None:

@@ -6,12 +6,7 @@ import numpy as np
 
 from edgeproof.targets.litert.builder import Builder
 from edgeproof.targets.litert.fusion import ACTIVATION, ACTIVATIONS
-from edgeproof.targets.litert.program import (
-    INT,
-    Operator,
-    Program,
-    Tensor,
-)
+from edgeproof.targets.litert.program import INT, Operator, Program, Tensor
 
 
 def shield_padding(b: Builder, operator: Operator) -> None:

@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from edgeproof.targets.litert.accelerator import Rule
-from edgeproof.targets.litert.program import (
-    ELEMENTWISE_BINARY,
-    ELEMENTWISE_UNARY,
-    Operator,
-    Tensor,
-)
+from edgeproof.targets.litert.program import ELEMENTWISE_BINARY, ELEMENTWISE_UNARY, Operator, Tensor
 
 ACCEPTED = frozenset(
     ELEMENTWISE_UNARY

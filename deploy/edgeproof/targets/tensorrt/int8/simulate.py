@@ -15,33 +15,23 @@ from onnx import helper, numpy_helper
 
 from edgeproof.precision.int8.weights import WEIGHTED, channel_axis, to_int8, weight_scales
 from edgeproof.targets.tensorrt.int8.cache import CACHE_NAME, read_cache
-from edgeproof_runners.base import Job, Measurement, Runner
+from edgeproof_runners.base import Job, Measurement, Wrapper
 
 
-class Int8Simulation:
+class Int8Simulation(Wrapper):
     """Wraps a runner of .onnx files. A job with no cache beside its model passes through."""
-
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-
-    def __enter__(self) -> Int8Simulation:
-        self._runner.__enter__()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._runner.__exit__(*exception)
 
     def run(self, job: Job) -> Measurement:
         cache = job.model.with_name(CACHE_NAME)
         if job.precision != "int8" or not cache.exists():
-            return self._runner.run(job)
+            return self.inner.run(job)
         model = onnx.load(job.model)
         simulate(model.graph, read_cache(cache))
         path = job.scratch / "simulated.onnx"
         onnx.save(model, path, save_as_external_data=job.model.with_suffix(".onnx.data").exists())
         del model
         # A simulation's time is nobody's latency.
-        measurement = self._runner.run(replace(job, model=path, warmup=0, runs=0))
+        measurement = self.inner.run(replace(job, model=path, warmup=0, runs=0))
         return replace(measurement, runtime=f"int8 simulated in {measurement.runtime}")
 
 

@@ -9,11 +9,7 @@ from edgeproof.contract import Settings
 from edgeproof.graph.families import RESHAPES
 from edgeproof.graph.ir import Graph, Node, Value
 from edgeproof.precision.activations import activations
-from edgeproof.precision.int8.plan import (
-    Int8Plan,
-    Step,
-    plan_int8,
-)
+from edgeproof.precision.int8.plan import Int8Plan, Step, plan_int8
 from edgeproof.precision.int8.weights import LEVELS, WEIGHTED
 from edgeproof.precision.ranges import Range
 from edgeproof_runners.base import Arrays

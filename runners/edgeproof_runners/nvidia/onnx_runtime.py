@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from edgeproof_runners.base import Arrays, Delegation, DeviceError, Job, Measurement, Timings
+from edgeproof_runners.nvidia.model import Model
 from edgeproof_runners.spool import Spool
 
 Provider = Literal["CPU", "CUDA", "Tensorrt"]
@@ -143,8 +144,6 @@ def _times(job: Job, run: Callable[[], object]) -> tuple[float, ...]:
 
 
 def _delegation(job: Job, profile: str) -> Delegation:
-    from edgeproof_runners.nvidia.model import Model
-
     events = json.loads(Path(profile).read_bytes())
     kernels = [event for event in events if "provider" in event.get("args", {})]
     on_cpu = [event["args"]["provider"] == "CPUExecutionProvider" for event in kernels]
