@@ -16,7 +16,7 @@ from edgeproof.graph.arguments import reduced_axes
 from edgeproof.graph.families import ATTRIBUTES_TURNED_INPUTS, REDUCTIONS
 from edgeproof.graph.ir import Array, Graph, Node, Value, constant
 from edgeproof.graph.protos import element_type, node_proto, read_attribute, schema, type_proto
-from edgeproof.graph.weights import write_array, write_model
+from edgeproof.graph.weights import Written, write_array, write_model
 
 _MAX_INLINE_BYTES = (2 << 30) - (64 << 20)  # A protocol buffer ends at 2 GiB.
 _MIN_WEIGHT_BYTES = 1 << 14
@@ -96,6 +96,7 @@ class _Writer:
     opset: int
     names: Names
     constants: dict[Value, None] = field(default_factory=dict)
+    written: Written[Value] = field(default_factory=Written)
     domains: set[str] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)
 
@@ -108,9 +109,17 @@ class _Writer:
         if self.findings:
             raise Refusal(self.findings)
         weights = {}
+        tables = {self._name(node.inputs[0]) for node in graph.nodes if node.op == "Gather"}
+        tables -= {self._name(x) for n in graph.nodes if n.op != "Gather" for x in n.inputs}
         for value in self.constants:
             name, data = self.names.values[value], value.known()
-            if data.nbytes >= _MIN_WEIGHT_BYTES and data.dtype.kind in "biuf":
+            # A product keeps the weights, which int8 rounds. A runtime folds the Transpose.
+            tied = self.written.first(data.T, data.T.shape, value) if name in tables else value
+            if tied is not value and self.names.values[tied] not in tables:
+                label = self.names.fresh(name, "node")
+                turn = node_proto("Transpose", [self._name(tied)], [name], {}, label)
+                model.graph.node.insert(0, turn)
+            elif data.nbytes >= _MIN_WEIGHT_BYTES and data.dtype.kind in "biuf":
                 weights[name] = data
             else:
                 model.graph.initializer.append(numpy_helper.from_array(data, name))
@@ -143,6 +152,7 @@ class _Writer:
         if value is None:
             return ""
         if value.data is not None:
+            value = self.written.first(value.data, value.dims, value)
             self.constants[value] = None
         if value not in self.names.values:
             self.names.values[value] = self.names.fresh(value.name or "value")

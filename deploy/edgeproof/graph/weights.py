@@ -1,9 +1,9 @@
-"""Writing weights into a file straight from their arrays, with no copy in between."""
+"""Writing each weight once, straight from its array, with no copy in between."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import BinaryIO
+from collections.abc import Hashable, Sequence
+from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 from onnx import ModelProto, TensorProto
@@ -12,6 +12,29 @@ from edgeproof.graph.ir import Array
 
 GRAPH, INITIALIZER, FLOAT_DATA, RAW_DATA = 7, 5, 4, 9  # Field numbers in onnx.proto.
 VARINT, SIZED = 0, 2
+MIN_SHARED_BYTES = 1 << 12
+
+T = TypeVar("T")
+
+
+class Written(Generic[T]):
+    """Finds weights that repeat an earlier one bit for bit, as a tied embedding does."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Hashable, list[tuple[Array, T]]] = {}
+
+    def first(self, data: Array, kind: Hashable, own: T) -> T:
+        """What stands for the first equal weight of this kind, which is `own` if there is none."""
+        if data.nbytes < MIN_SHARED_BYTES or data.dtype.kind not in "biuf":
+            return own
+        bits = data.view(f"u{data.itemsize}")
+        glimpse = bits.flat[:: data.size // 61].tobytes()
+        alike = self._seen.setdefault((kind, data.dtype, data.size, glimpse), [])
+        for other, found in alike:
+            if np.array_equal(other, bits.reshape(other.shape)):
+                return found
+        alike.append((bits, own))
+        return own
 
 
 def field_header(number: int, size: int) -> bytes:

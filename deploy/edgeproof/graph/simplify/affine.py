@@ -17,6 +17,7 @@ from edgeproof.graph.build import standing_for, typed_node
 from edgeproof.graph.families import BROADCASTING, RESHAPES
 from edgeproof.graph.ir import Array, Graph, Node, Origin, Value, constant
 from edgeproof.graph.rewrite import rewrite_with_uses
+from edgeproof.graph.weights import MIN_SHARED_BYTES
 
 # Weights are not pushed out of this range, in which half precision holds them well.
 _SAFE_PEAKS = 2.0**-9, 2.0**15
@@ -25,12 +26,12 @@ _ROUNDING = {"Round", "Floor", "Ceil"}
 
 
 def fold_affine(graph: Graph) -> Graph:
-    exact = _rounded_next(graph)
+    exact, shared = _rounded_next(graph), _shared_weights(graph)
 
     def rule(node: Node, uses: Counter[Value]) -> Value | None:
         try:
             found = None if node.origin in exact else _as_affine(node)
-            return found and _Folder(uses).absorb(*found, _MAX_REACH)
+            return found and _Folder(uses, shared).absorb(*found, _MAX_REACH)
         except Unsupported:  # An operand is only known at run time.
             return None
 
@@ -49,6 +50,13 @@ def _rounded_next(graph: Graph) -> set[Origin]:
             found.add(node.origin)
             wanted.update(node.operands)
     return found
+
+
+def _shared_weights(graph: Graph) -> set[Value]:
+    """Those whose memory several nodes read, in any shape. Scaling one would make a copy."""
+    large = [x for x in graph.uses if x.data is not None and x.data.nbytes >= MIN_SHARED_BYTES]
+    reads = Counter(x.known().ctypes.data for x in large for _ in range(graph.uses[x]))
+    return {x for x in large if reads[x.known().ctypes.data] > 1}
 
 
 def _as_affine(node: Node) -> tuple[Value, Array, Array] | None:
@@ -109,8 +117,8 @@ def _remade(node: Node, inputs: Sequence[Value | Array | None], **changes: float
 
 
 class _Folder:
-    def __init__(self, uses: Counter[Value]) -> None:
-        self._uses = uses
+    def __init__(self, uses: Counter[Value], shared: set[Value]) -> None:
+        self._uses, self._shared = uses, shared
 
     def absorb(self, x: Value, factor: Array, offset: Array, reach: int) -> Value | None:
         """x * factor + offset with no more nodes than x has, if that can be done."""
@@ -118,6 +126,8 @@ class _Folder:
             return x
         node = x.node
         if node is None or self._uses[x] > 1 or len(node.outputs) > 1 or not reach:
+            return None
+        if (factor != 1).any() and not self._shared.isdisjoint(node.operands):
             return None
         try:
             if node.op in ("Conv", "ConvTranspose", "Gemm"):

@@ -11,6 +11,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from edgeproof.graph.weights import Written
 from edgeproof.targets.litert.program import DYNAMIC, Operator, Program, Tensor, tensor_names
 
 SIGNATURE = "serving_default"
@@ -62,6 +63,7 @@ class _Model:
         self.codes: dict[str, int] = {}
         self.buffers = [schema.BufferT()]
         self.buffer_of: dict[Tensor, int] = {}
+        self.written: Written[Tensor] = Written()
         self.appended: dict[int, Tensor] = {}
         subgraphs = [self._subgraph(program) for program in self.programs]
         signature = schema.SignatureDefT(
@@ -111,6 +113,7 @@ class _Model:
     def _buffer(self, tensor: Tensor) -> int:
         if tensor.data is None or not tensor.size:
             return 0
+        tensor = self.written.first(tensor.data, tensor.dtype, tensor)
         if tensor not in self.buffer_of:
             size = math.prod(tensor.shape) * tensor.dtype.itemsize
             if size <= _MAX_INLINE_BYTES:
