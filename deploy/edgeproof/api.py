@@ -1,7 +1,5 @@
 """One job from end to end: what the target commands do, as a Python call."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike

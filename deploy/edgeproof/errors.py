@@ -1,7 +1,5 @@
 """The failures that a user can cause and mend."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

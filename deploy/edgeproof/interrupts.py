@@ -1,7 +1,5 @@
 """Ctrl-C, and the signals with which a CI system cancels a job."""
 
-from __future__ import annotations
-
 import signal
 import sys
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ The child gets SIGTERM when its standard input closes, which happens however the
 That ends it at once, unless the code that it serves handles the signal to clean up first.
 """
 
-from __future__ import annotations
-
 import os
 import pkgutil
 import signal

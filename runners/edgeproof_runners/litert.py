@@ -1,7 +1,5 @@
 """What the host and a phone share of LiteRT: its constants, and the meaning of its log."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

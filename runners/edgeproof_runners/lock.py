@@ -1,7 +1,5 @@
 """Makes the jobs that share a device take turns."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import logging

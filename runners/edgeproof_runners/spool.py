@@ -1,7 +1,5 @@
 """Samples and outputs kept on disk, so that their number does not set the memory in use."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path

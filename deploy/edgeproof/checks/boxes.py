@@ -1,7 +1,5 @@
 """Whether a detector finds the same objects as its source, in whatever order."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

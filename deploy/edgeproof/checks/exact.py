@@ -4,8 +4,6 @@ Its kernels saturate on some processors and refuse per-row zero points. These fo
 that are wide enough to hold every sum, and only operators that any opset from 10 has.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Hold measurements against limits. Each check is passed, failed or not checked."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal

@@ -1,7 +1,5 @@
 """The accuracy limits that hold for an output: defaults, then the target's, then its own."""
 
-from __future__ import annotations
-
 from edgeproof.checks.metrics import Noise
 from edgeproof.profile.gates import AccuracyGates
 from edgeproof.profile.model import Deployment, Profile

@@ -1,7 +1,5 @@
 """How far one output of one sample is from the source's. Limits are in gates.py."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

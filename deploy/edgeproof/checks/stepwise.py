@@ -4,8 +4,6 @@ ONNX's own evaluator is slow and has faults of its own, so it gets only the node
 ONNX Runtime cannot run.
 """
 
-from __future__ import annotations
-
 import graphlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping

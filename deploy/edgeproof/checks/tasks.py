@@ -1,7 +1,5 @@
 """Metrics that ask what an app asks: the same class, picture, mask or embedding?"""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 

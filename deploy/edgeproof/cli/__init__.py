@@ -1,7 +1,5 @@
 """The command line. Each command is a file here, which is imported only when it is wanted."""
 
-from __future__ import annotations
-
 import os
 import sys
 from importlib import import_module

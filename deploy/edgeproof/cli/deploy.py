@@ -1,7 +1,5 @@
 """What the three target commands share."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """`edgeproof matrix`."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The step in hand, on standard error. A step is an INFO record of one of our loggers."""
 
-from __future__ import annotations
-
 import logging
 import os
 import shutil

@@ -1,7 +1,5 @@
 """--precision auto: the lowest precision that passes the gates, with few layers kept high."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Experiments on one device: convert a variant of a job, run it, and throw its files away."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path

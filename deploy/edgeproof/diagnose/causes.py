@@ -1,7 +1,5 @@
 """Why a layer is wrong, from the values that pass through it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

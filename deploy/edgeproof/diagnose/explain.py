@@ -1,7 +1,5 @@
 """From a failed accuracy gate to a node, a cause and a subgraph that shows the fault."""
 
-from __future__ import annotations
-
 import itertools
 import logging
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """What a model is made of and what each target would make of it, before anything runs."""
 
-from __future__ import annotations
-
 import tempfile
 import textwrap
 from collections import Counter, defaultdict

@@ -8,8 +8,6 @@ keeps its two neighbours from fusing, which can mislead in two ways:
 2. The fault comes only with the showing. So a suspect is run again with its result left inside.
 """
 
-from __future__ import annotations
-
 import bisect
 import logging
 from collections.abc import Iterable, Iterator, Sequence

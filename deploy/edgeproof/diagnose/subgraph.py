@@ -1,7 +1,5 @@
 """A few layers of the source as a job of their own: a model, its inputs and a profile."""
 
-from __future__ import annotations
-
 import json
 import zipfile
 from collections.abc import Collection, Iterator, Mapping

@@ -9,8 +9,6 @@ The effect names a layer, as a large own error can be harmless (a mask's fill va
 one fatal (a weak channel that the next layer amplifies).
 """
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterator, Sequence
 from functools import cached_property

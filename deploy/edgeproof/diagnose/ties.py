@@ -1,7 +1,5 @@
 """Near ties: choices that rounding alone can turn, so that no layer of the target is at fault."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice

@@ -1,7 +1,5 @@
 """What a node's attributes and steering inputs come to, with defaults and negatives resolved."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Making nodes. Each gets its types as it is made, and one that reads only constants is folded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """Tables of functions whose signatures are the specifications of operators."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import cache

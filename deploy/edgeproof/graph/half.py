@@ -1,7 +1,5 @@
 """What half precision can hold."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph.ir import Array

@@ -1,7 +1,5 @@
 """How large a model can be. Each limit is far above real models, and docs/models.md states it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

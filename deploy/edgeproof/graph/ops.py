@@ -1,7 +1,5 @@
 """Shorthand for the nodes that rewrites make most often. None of these makes a needless node."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np

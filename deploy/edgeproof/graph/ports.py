@@ -1,7 +1,5 @@
 """How an input or output of the converted model maps to the source model's."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

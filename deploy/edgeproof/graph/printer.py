@@ -1,7 +1,5 @@
 """A graph as text, and a record of it after each stage of a conversion, for `--debug`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """Types, attributes and nodes to and from ONNX's protocol buffers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Passes: a rule is offered each node in turn, and a new graph is made of what it returns."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace

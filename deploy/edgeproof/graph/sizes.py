@@ -1,7 +1,5 @@
 """Expressions on sizes that may only be known at run time. They fold where the sizes are fixed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

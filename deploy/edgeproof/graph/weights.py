@@ -1,7 +1,5 @@
 """Writing each weight once, straight from its array, with no copy in between."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import BinaryIO, Generic, TypeVar
 

@@ -1,7 +1,5 @@
 """Many jobs: different devices work at once, and each takes its own in turn."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable
 from multiprocessing.connection import wait

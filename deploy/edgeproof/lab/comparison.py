@@ -1,7 +1,5 @@
 """Two sets of measurements as a table for a pull request."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The jobs that some profiles name: one for each profile, target and device."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence

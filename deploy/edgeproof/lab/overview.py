@@ -1,7 +1,5 @@
 """Many jobs' outcomes as one table, one JUnit file and one exit status."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Two models measured in one job on one device, in alternating rounds."""
 
-from __future__ import annotations
-
 import logging
 import shutil
 from collections.abc import Sequence

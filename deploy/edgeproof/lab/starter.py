@@ -1,7 +1,5 @@
 """A first profile for a model, which runs as it is and shows what else can be said."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Whether one series of measurements is really larger than another."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One job in a process of its own, so that not even a crash in a library stops the other jobs."""
 
-from __future__ import annotations
-
 import logging
 import os
 from pathlib import Path

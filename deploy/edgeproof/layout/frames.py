@@ -1,7 +1,5 @@
 """Choosing the grid that an operator works in, so that as little data moves as can be."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 

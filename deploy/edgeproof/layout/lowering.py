@@ -1,7 +1,5 @@
 """The walk that lowers a prepared graph into a target's operators, one node at a time."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence

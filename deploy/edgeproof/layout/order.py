@@ -8,8 +8,6 @@ shuffle. A factor is one such digit. `[1, 48, 8, 6]` stored channels last is
 Reshapes and transposes only relabel factors, so they cost nothing until an operator needs an order.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence

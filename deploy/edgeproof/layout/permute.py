@@ -1,7 +1,5 @@
 """Any permutation as a short chain of rank-4 transposes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, pairwise, permutations

@@ -4,8 +4,6 @@ An entry is a folder that is filled under a temporary name and then renamed, so 
 and a kill leaves none half-written. Its files are checked against their hashes on every use.
 """
 
-from __future__ import annotations
-
 import copy
 import hashlib
 import logging

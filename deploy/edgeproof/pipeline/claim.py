@@ -1,7 +1,5 @@
 """A folder held by one run at a time, with a hidden work area in it."""
 
-from __future__ import annotations
-
 import fcntl
 import logging
 import os

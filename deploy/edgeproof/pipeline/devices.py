@@ -1,7 +1,5 @@
 """Getting hold of a job's device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace

@@ -5,8 +5,6 @@ last of them, and lists our files with their hashes. From the start of a run unt
 "unfinished", so whatever stops the run, no earlier "passed" is left looking current.
 """
 
-from __future__ import annotations
-
 import glob
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Flags laid over a profile: everything that is settled before a model is opened."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Another tool's .tflite file or engine, matched to the source model's inputs and outputs."""
 
-from __future__ import annotations
-
 import math
 import re
 import shutil

@@ -1,7 +1,5 @@
 """What the stages found, gathered into a report."""
 
-from __future__ import annotations
-
 import platform
 import sys
 from collections.abc import Iterable, Iterator

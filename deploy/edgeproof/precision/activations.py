@@ -1,7 +1,5 @@
 """Run a graph on the host and see every tensor in it, a stretch of nodes at a time."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

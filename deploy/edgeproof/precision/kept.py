@@ -1,7 +1,5 @@
 """The `keep_high` setting."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from edgeproof.errors import InputError

@@ -1,7 +1,5 @@
 """What a device profile says about an Android phone."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from pydantic import Field, PositiveInt

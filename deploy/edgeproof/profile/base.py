@@ -1,7 +1,5 @@
 """What every part of a profile has in common."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar

@@ -1,7 +1,5 @@
 """A device profile: what the hardware is, and how to reach it."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from pydantic import Field, PositiveFloat, StringConstraints

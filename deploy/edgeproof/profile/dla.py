@@ -1,7 +1,5 @@
 """What a device profile says about its DLA. The defaults are Orin's on JetPack 6."""
 
-from __future__ import annotations
-
 from typing import Literal, get_args
 
 from pydantic import NonNegativeInt, PositiveInt

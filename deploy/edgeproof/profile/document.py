@@ -4,8 +4,6 @@ Scalars stay text until a field says what they are. So `1e-3` is a number where 
 while `version: 10.10`, `serial: 0123` and an output named `495` keep their spelling.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The limits that a profile can set."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat

@@ -1,7 +1,5 @@
 """A model profile: what to deploy, and what must hold."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import Field

@@ -1,7 +1,5 @@
 """What profiles say about NVIDIA devices and engine builds."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt

@@ -1,7 +1,5 @@
 """The `inputs` and `outputs` sections of a model profile."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat, PositiveFloat, PositiveInt

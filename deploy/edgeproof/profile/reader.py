@@ -1,7 +1,5 @@
 """Finding and reading model and device profiles."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A document checked against a section's fields, with mistakes told in the user's terms."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """The geometry of the page's charts. The template draws it."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

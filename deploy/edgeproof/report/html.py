@@ -1,7 +1,5 @@
 """report.html: one file, with no script and nothing to fetch."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined

@@ -1,7 +1,5 @@
 """junit.xml: one suite for each job, and one case for each gate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring

@@ -1,7 +1,5 @@
 """Outputs that are pictures, drawn as source, target and difference."""
 
-from __future__ import annotations
-
 import base64
 import io
 from typing import Any

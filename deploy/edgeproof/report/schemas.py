@@ -1,7 +1,5 @@
 """JSON Schemas, made from the types that read and write the files."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

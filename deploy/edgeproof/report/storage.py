@@ -1,7 +1,5 @@
 """Reports written to a folder and read back."""
 
-from __future__ import annotations
-
 import json
 from os import PathLike
 from pathlib import Path

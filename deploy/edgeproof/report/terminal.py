@@ -1,7 +1,5 @@
 """The summary of one job, for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 

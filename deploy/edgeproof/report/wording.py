@@ -1,7 +1,5 @@
 """The sentences that the terminal, the page and the JUnit file share."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Each sample's class, from its subfolder's name or from a CSV file."""
 
-from __future__ import annotations
-
 import csv
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """A picture file as a model's input, by the preprocessing that the profile declares."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Seeded random samples, for a run that was given none."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

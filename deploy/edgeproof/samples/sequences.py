@@ -1,7 +1,5 @@
 """A sequence NAME is the tensors NAME_0, NAME_1 and so on, and a nested one NAME_0_0."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """The converted model's inputs and outputs: pins, shapes and picture options."""
 
-from __future__ import annotations
-
 import difflib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence

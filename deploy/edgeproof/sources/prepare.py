@@ -1,7 +1,5 @@
 """From the source model to the graph that every target starts from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial

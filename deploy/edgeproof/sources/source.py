@@ -1,7 +1,5 @@
 """A source model, whatever file it came from. It is never written to."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

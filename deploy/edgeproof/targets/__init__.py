@@ -1,7 +1,5 @@
 """Each target joins a converter to the runners that can run its output."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import cast
 

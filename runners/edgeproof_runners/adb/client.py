@@ -1,7 +1,5 @@
 """The adb program, which cannot be taken at its word: it exits 0 when a phone dies mid-command."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Which phones adb can see, and which of them a profile means."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

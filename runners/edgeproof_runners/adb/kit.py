@@ -1,7 +1,5 @@
 """The files that a phone needs: our C runner, built with the user's NDK, and LiteRT's libraries."""
 
-from __future__ import annotations
-
 import hashlib
 import http.client
 import logging

@@ -1,7 +1,5 @@
 """LiteRT's interpreter, which unlike CompiledModel returns outputs of data-dependent shape."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from ai_edge_litert.interpreter import Interpreter

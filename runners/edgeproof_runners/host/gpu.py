@@ -1,7 +1,5 @@
 """The GPU delegate through LiteRT's C API, which alone says how many nodes it took."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

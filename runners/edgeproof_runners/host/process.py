@@ -1,7 +1,5 @@
 """The process that holds LiteRT, as its parent sees it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from edgeproof_runners import litert

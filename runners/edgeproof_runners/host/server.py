@@ -1,7 +1,5 @@
 """The child process: LiteRT can abort or hang, and says why only on stderr."""
 
-from __future__ import annotations
-
 import ctypes
 import re
 import time

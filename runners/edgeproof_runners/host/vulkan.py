@@ -1,7 +1,5 @@
 """The Vulkan drivers that the GPU delegate can be offered."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """How an engine's input or output lies in memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Builds an engine through the Python API of TensorRT 8.6 to 11, or of TensorRT for RTX."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Runs an engine on pycuda: pinned buffers, one stream, and CUDA events for time."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

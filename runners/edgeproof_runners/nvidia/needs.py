@@ -1,7 +1,5 @@
 """What each way of running on a local GPU needs, and the command that gets it."""
 
-from __future__ import annotations
-
 import ctypes
 from dataclasses import dataclass
 from importlib import metadata

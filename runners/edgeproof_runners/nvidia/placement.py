@@ -1,7 +1,5 @@
 """Where nodes ran, read from the engine's layers and from the builder's log."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """Engines and timing caches, kept on the host between runs because a build takes minutes."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import os

@@ -1,7 +1,5 @@
 """A Jetson's identity and power mode, and what tegrastats says while it works."""
 
-from __future__ import annotations
-
 import re
 from statistics import fmean
 from typing import Any

@@ -1,7 +1,5 @@
 """trtexec's flags, log and files, from TensorRT 8.5 to 11."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence

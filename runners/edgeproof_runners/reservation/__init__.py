@@ -4,8 +4,6 @@ labgrid keeps a place until it is told to let go. So a child process holds it, a
 this process ends, even by kill -9.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterator, Mapping

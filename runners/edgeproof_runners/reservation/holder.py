@@ -1,7 +1,5 @@
 """Reserves a place, tells the parent of it, and lets go when it is interrupted."""
 
-from __future__ import annotations
-
 import asyncio
 import signal
 import time

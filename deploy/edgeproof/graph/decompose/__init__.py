@@ -1,7 +1,5 @@
 """Operators restated in simpler ones, for the targets that lack them. One file a family."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from edgeproof.errors import Unsupported

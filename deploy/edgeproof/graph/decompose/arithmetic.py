@@ -1,7 +1,5 @@
 """Elementwise arithmetic, logic and casts."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph import ops

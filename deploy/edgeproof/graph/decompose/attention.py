@@ -1,7 +1,5 @@
 """Attention and rotary embeddings. The batch and the sequence may have any length."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Convolutions of any rank, and transposed ones, in terms of Conv in one or two dimensions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Trigonometric, hyperbolic and related functions, in forms that keep their accuracy near zero."""
 
-from __future__ import annotations
-
 import math
 
 from edgeproof.graph.build import op

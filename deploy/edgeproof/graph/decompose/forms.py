@@ -1,7 +1,5 @@
 """Small expressions that several families share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any

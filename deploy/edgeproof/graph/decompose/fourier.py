@@ -1,7 +1,5 @@
 """Fourier transforms as matrix products. A complex number is a pair on the last axis."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Operators that are best said by the function bodies in ONNX's own definitions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import onnx

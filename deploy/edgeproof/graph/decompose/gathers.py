@@ -1,7 +1,5 @@
 """Lookups at run-time places. Each becomes one Gather from rows, the lookup that a GPU has."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

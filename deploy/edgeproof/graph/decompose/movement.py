@@ -1,7 +1,5 @@
 """Operators that move entries to places known at conversion time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

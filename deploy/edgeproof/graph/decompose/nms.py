@@ -1,7 +1,5 @@
 """The `padded_nms` option: NonMaxSuppression with as many rows as there can be."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Normalizations. A variance is always the mean of squared deviations, which cannot cancel."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

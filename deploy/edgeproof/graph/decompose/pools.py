@@ -1,7 +1,5 @@
 """Pools of any rank and dilation. They are separable, so each axis is pooled in turn."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import reduce

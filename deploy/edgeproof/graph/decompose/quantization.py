@@ -1,7 +1,5 @@
 """Quantized operators. Codes are whole numbers held in floats, and every rounding is kept."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """LSTM, GRU and RNN, written out step by step. The inputs of all steps take one product."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Reductions, in terms of ReduceSum, ReduceMean, ReduceMax and ArgMax."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Resize in every form. Each axis in turn becomes a weighted sum of constant lookups."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Sampling a picture between its pixels. Each tap is one Gather of whole pixels."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence

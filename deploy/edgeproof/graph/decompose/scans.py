@@ -1,7 +1,5 @@
 """Running totals, in log2(n) steps: each doubles the span that every entry has taken in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

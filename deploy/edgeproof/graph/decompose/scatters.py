@@ -1,7 +1,5 @@
 """Writes into a tensor. A GPU has no scatter, so each result looks up what was written there."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The table of decompositions, and what each is told besides its operator's arguments."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from edgeproof.graph.dispatch import Table

@@ -3,8 +3,6 @@
 `Shape` of [batch, 3, 8] is no constant, but its second entry is, and its first has a name.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Constant folding: NumPy for the operators that exporters leave, ONNX Runtime for the rest."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import reduce

@@ -1,7 +1,5 @@
 """The types of a node's results, from its inputs alone. Declared shapes are never trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any
 

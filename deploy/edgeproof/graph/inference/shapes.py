@@ -1,7 +1,5 @@
 """Result shapes that ONNX's inference leaves open, as it follows no arithmetic on sizes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 

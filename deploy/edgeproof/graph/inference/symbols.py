@@ -1,7 +1,5 @@
 """Arithmetic on sizes that are only named, such as a batch. None, the unknown size, spreads."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import reduce

@@ -1,7 +1,5 @@
 """Rewrites that help every target. They change a result by rounding at most."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from edgeproof.errors import Unsupported

@@ -4,8 +4,6 @@ Before:  Conv(x, w, b) -> BatchNormalization -> Mul(0.5)
 After:   Conv(x, w', b')
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Operators that exporters write out in pieces, made whole again."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

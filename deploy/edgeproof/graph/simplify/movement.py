@@ -1,7 +1,5 @@
 """Cheaper ways to copy the same elements."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph import ops

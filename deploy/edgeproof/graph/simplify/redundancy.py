@@ -1,7 +1,5 @@
 """Nodes that do nothing, or nothing new."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reading scalar arithmetic as algebra, so that an idiom matches however it is spelled."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

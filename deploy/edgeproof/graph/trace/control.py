@@ -1,7 +1,5 @@
 """If, Loop and Scan: folded or unrolled where that is known, and kept otherwise."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

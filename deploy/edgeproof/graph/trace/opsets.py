@@ -1,7 +1,5 @@
 """Operators of older opsets, restated in the newest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Each node is evaluated as far as its inputs are known: constants fold, shapes fo
 inlined, and control flow that is known is taken. What remains is a graph of plain tensors.
 """
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace

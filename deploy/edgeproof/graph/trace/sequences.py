@@ -1,7 +1,5 @@
 """The Sequence and Optional operators, in terms of plain tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

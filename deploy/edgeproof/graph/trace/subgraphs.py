@@ -7,8 +7,6 @@
 The attribute `captured` counts the trailing inputs. Counts, indices and conditions are scalars.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 

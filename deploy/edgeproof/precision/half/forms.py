@@ -1,7 +1,5 @@
 """Forms that a source spells out in pieces and that overflow in half precision, made safe."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Where the samples drive a graph towards the end of half precision's range."""
 
-from __future__ import annotations
-
 import itertools
 import logging
 from collections.abc import Iterable

@@ -3,8 +3,6 @@
 Once a running sum is large, each further term loses most of its bits. Partial sums stay small.
 """
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 from edgeproof.graph import ops

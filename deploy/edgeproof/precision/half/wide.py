@@ -4,8 +4,6 @@ Half precision pays in convolutions and matrix products. The nodes between them 
 little in either type, so a doubt about one of those is settled for float32.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterable
 

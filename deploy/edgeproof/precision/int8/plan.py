@@ -1,7 +1,5 @@
 """The int8 planner. A target describes its operators as steps, and this decides."""
 
-from __future__ import annotations
-
 import logging
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence

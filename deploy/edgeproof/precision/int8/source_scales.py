@@ -1,7 +1,5 @@
 """Scales from a source that was quantized already."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph.build import op

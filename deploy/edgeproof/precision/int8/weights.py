@@ -1,7 +1,5 @@
 """Symmetric int8 weights, with one scale for each output channel."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

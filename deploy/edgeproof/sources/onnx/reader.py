@@ -1,7 +1,5 @@
 """Reading an ONNX file as a source."""
 
-from __future__ import annotations
-
 import mmap
 import re
 from collections.abc import Mapping

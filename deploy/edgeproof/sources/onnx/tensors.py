@@ -1,7 +1,5 @@
 """Tensor values, from wherever the model keeps them. Each is in memory once at most."""
 
-from __future__ import annotations
-
 import math
 import mmap
 from pathlib import Path

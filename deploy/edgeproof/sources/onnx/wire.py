@@ -3,8 +3,6 @@
 It would hold each weight three times over: in the file's bytes, in the message and in the array.
 """
 
-from __future__ import annotations
-
 import mmap
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What the converter must know of an accelerator: what it refuses, and what it gets wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar

@@ -4,8 +4,6 @@ Static tensors have rank 4, which the GPU delegate gets right most often, and ar
 bool. Other types exist only at the model's inputs and outputs.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """From a prepared graph to model.tflite."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The core of ONNX that the lowerings take, and how a graph is brought down to it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Merging neighbouring operators, as each one reads and writes its whole tensor."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Storing weights as float16, which halves the file and what the GPU reads."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph.half import overflows

@@ -1,7 +1,5 @@
 """What LiteRT can run in int8, and which tensors must then share a scale."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing

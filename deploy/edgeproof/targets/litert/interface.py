@@ -1,7 +1,5 @@
 """A graph's inputs and outputs as LiteRT tensors, and the program between them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

@@ -4,8 +4,6 @@ The delegate turns down the whole model for such a table or matrix, and returns 
 convolution. Each part gives some of the result's channels, so no value changes.
 """
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

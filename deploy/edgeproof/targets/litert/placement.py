@@ -1,7 +1,5 @@
 """Where each operator runs. The delegate takes only the largest stretch that it accepts."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What the android target reads of the profiles."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from edgeproof.contract import Settings

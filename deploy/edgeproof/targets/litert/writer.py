@@ -1,7 +1,5 @@
 """The .tflite file: a flatbuffer for the structure, and the weights streamed after it."""
 
-from __future__ import annotations
-
 import math
 import struct
 from pathlib import Path

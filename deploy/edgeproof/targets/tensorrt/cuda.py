@@ -1,7 +1,5 @@
 """The cuda target: the files that TensorRT builds an engine from, for a PC's GPU or a Jetson's."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from edgeproof.contract import Artifact, PlacedNode, Placement, Request

@@ -1,7 +1,5 @@
 """The file that TensorRT is given, with what its builder must be told."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from pathlib import Path
 

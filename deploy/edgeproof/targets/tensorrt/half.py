@@ -1,7 +1,5 @@
 """Half precision as types in the graph, for a TensorRT that has no flag for it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cache

@@ -1,7 +1,5 @@
 """What the cuda and dla targets share: the runners, and what they say of placement."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from edgeproof.contract import Artifact, PlacedNode, Placement

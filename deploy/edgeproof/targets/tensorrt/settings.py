@@ -1,7 +1,5 @@
 """What the cuda and dla targets read of the profiles."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 ONNX cannot infer their types, so they are expanded while the source is traced.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

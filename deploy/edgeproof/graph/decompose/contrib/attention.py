@@ -1,7 +1,5 @@
 """ONNX Runtime's kinds of attention, as the standard Attention and RotaryEmbedding."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any

@@ -1,7 +1,5 @@
 """Products, activations and norms that were fused with their neighbours."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What ONNX Runtime's quantizers write besides the standard quantized operators."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

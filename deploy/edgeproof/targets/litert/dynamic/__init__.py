@@ -1,8 +1,5 @@
 """Nodes whose sizes or trips depend on the data, restated in the few forms that LiteRT has."""
 
-from __future__ import annotations
-
-
 from edgeproof.errors import Unsupported
 from edgeproof.graph.build import typed_node
 from edgeproof.graph.ir import Graph, Node

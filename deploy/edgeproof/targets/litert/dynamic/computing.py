@@ -1,7 +1,5 @@
 """Arithmetic along axes whose sizes depend on the data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Loops as WHILE runs them: on a condition and a state alone."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph import ops

@@ -1,7 +1,5 @@
 """Reshapes, slices, pads, lookups and writes whose sizes or places come at run time."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.errors import Unsupported

@@ -1,7 +1,5 @@
 """Operators whose results are as long as the data makes them: Compress, Unique and NMS."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

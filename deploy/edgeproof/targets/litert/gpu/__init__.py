@@ -1,7 +1,5 @@
 """LiteRT's GPU delegate. Each workaround is applied only where its fault could strike."""
 
-from __future__ import annotations
-
 from edgeproof.targets.litert.accelerator import Accelerator, Fault
 from edgeproof.targets.litert.gpu import constants, int8, lanes, merging, nodes
 from edgeproof.targets.litert.gpu.rules import RULES

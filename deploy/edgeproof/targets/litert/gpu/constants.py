@@ -1,7 +1,5 @@
 """Faults in how the delegate reads a constant operand."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.targets.litert.builder import Builder

@@ -1,7 +1,5 @@
 """Workarounds for int8 weights."""
 
-from __future__ import annotations
-
 from edgeproof.targets.litert.accelerator import Site
 from edgeproof.targets.litert.int8_steps import has_weights
 from edgeproof.targets.litert.program import INT, Operator, Tensor

@@ -1,7 +1,5 @@
 """Faults that come from storing the last axis in groups of four."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph.half import SMALLEST_HALF

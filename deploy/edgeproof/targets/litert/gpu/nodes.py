@@ -1,7 +1,5 @@
 """Workarounds that are made on the graph, before it is lowered."""
 
-from __future__ import annotations
-
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import argument
 from edgeproof.graph.build import make, op

@@ -1,7 +1,5 @@
 """What LiteRT's GPU delegate accepts, as probed on the version that we pin."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from edgeproof.targets.litert.accelerator import Rule

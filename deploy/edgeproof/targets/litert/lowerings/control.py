@@ -1,7 +1,5 @@
 """IF and WHILE, for control flow that depends on the data. They run on the CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from edgeproof.graph.ir import Graph, Value

@@ -3,8 +3,6 @@
 `litert.dynamic` has brought each to the one form that is lowered here.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

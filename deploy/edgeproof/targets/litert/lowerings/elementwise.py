@@ -1,7 +1,5 @@
 """Elementwise operators and activations. They work in whatever order their operands are stored."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

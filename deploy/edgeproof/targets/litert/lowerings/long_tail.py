@@ -1,7 +1,5 @@
 """Rarer operators that have no good form in simpler ones. Some of them run on the CPU alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

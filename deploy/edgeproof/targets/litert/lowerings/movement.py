@@ -1,7 +1,5 @@
 """Operators that copy elements: slices, joins, pads, tiles and lookups."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Matrix products. Weights take the order of the activations, never the reverse."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.errors import Unsupported

@@ -1,7 +1,5 @@
 """Reductions and Softmax."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.errors import Unsupported

@@ -1,7 +1,5 @@
 """Convolutions, pools and Resize, which need pictures stored channels last."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

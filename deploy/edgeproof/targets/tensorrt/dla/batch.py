@@ -3,8 +3,6 @@
 A prime cannot be cut, and is in no other size, so every multiple of it is a multiple of the batch.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """What lowerings emit through. Every stored tensor of a fixed shape has rank 4."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Hashable, Sequence
 from itertools import chain
 from typing import Any

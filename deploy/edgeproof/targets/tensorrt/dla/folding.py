@@ -6,8 +6,6 @@ After:   x[C, L] -> [2C, L/2] -> Conv(kernel 8, stride 8)
 Where the stride is less than the fold, one step makes several results, which are then unfolded.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

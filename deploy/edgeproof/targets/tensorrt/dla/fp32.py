@@ -1,7 +1,5 @@
 """The source's nodes that stay in float32, and so on the GPU."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection
 

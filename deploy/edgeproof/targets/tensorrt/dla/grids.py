@@ -1,7 +1,5 @@
 """Cutting an order into N, C, H and W, within the DLA's limits wherever its factors allow."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Where each node would run, and how many subgraphs the DLA's share falls into."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import replace

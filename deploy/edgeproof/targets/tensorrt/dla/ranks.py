@@ -1,7 +1,5 @@
 """Rank conversion: a new graph in which every activation of a fixed shape has rank 4."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import replace

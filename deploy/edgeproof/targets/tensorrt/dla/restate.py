@@ -1,7 +1,5 @@
 """Rewrites in the source's own ranks, which leave only operators that have a form at rank 4."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection
 from dataclasses import replace

@@ -4,8 +4,6 @@ Where NVIDIA's documents disagree the strictest is followed, as a wrong "DLA" co
 than a wrong "GPU".
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 A transpose therefore reorders three blocks of factors, where the GPU's reorders four.
 """
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Iterator

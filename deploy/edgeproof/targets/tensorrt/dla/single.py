@@ -1,7 +1,5 @@
 """A float16 source as float32, since the DLA takes its precision from the build."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The dla target. TensorRT gives the Jetson's GPU whatever the DLA does not take."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """TensorRT's calibration cache: a header, then each tensor's name and scale."""
 
-from __future__ import annotations
-
 import struct
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """int8 for TensorRT, in either of the two forms that it takes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """An int8 plan written into the graph, for a TensorRT that takes precision from Q/DQ nodes."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache
 

@@ -3,8 +3,6 @@
 It starts from the two files that are shipped, so a wrong name in the cache shows here too.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace

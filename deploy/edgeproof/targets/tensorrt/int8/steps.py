@@ -1,7 +1,5 @@
 """What TensorRT can run in int8, and which tensors must then share a scale."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Other spellings of a node, for what only TensorRT minds."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph import ops

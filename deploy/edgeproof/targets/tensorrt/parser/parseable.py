@@ -1,7 +1,5 @@
 """Rewrites a graph until a device's TensorRT takes every node of it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from edgeproof.errors import Finding, Refusal

@@ -4,8 +4,6 @@ The parser passes over attributes that it does not know, so a form that it would
 listed here beside those that it rejects.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 

@@ -4,8 +4,6 @@ It knows 8-bit integers only as quantized codes and at the model's edge, and has
 unsigned or double-precision arithmetic.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Elementwise operators. They work in whatever order their operands are stored."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

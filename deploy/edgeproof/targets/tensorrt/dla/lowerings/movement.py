@@ -1,7 +1,5 @@
 """Operators that copy elements: slices, joins, pads, tiles and lookups."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate, pairwise

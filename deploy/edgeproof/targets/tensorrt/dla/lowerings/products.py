@@ -1,7 +1,5 @@
 """Matrix products. With constant weights they are convolutions, in the activations' own order."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from edgeproof.graph.build import op

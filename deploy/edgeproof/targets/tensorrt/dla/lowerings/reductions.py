@@ -1,7 +1,5 @@
 """Operators that look along axes: reductions, Softmax and its kin, and normalizations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

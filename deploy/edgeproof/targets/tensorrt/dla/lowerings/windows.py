@@ -1,7 +1,5 @@
 """Convolutions, pools and resizes. They need NCHW, where one spatial axis has a height of 1."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from edgeproof.errors import Unsupported

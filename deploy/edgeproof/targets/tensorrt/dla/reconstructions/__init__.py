@@ -1,7 +1,5 @@
 """What the DLA lacks, rebuilt exactly from what it has. Each family is a file."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Container
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Arithmetic, from Add, Mul, Max and Relu."""
 
-from __future__ import annotations
-
 from functools import reduce
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Padding that the DLA's convolutions cannot do themselves."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Copying, from Slice, Concat by channel, Resize and one-hot convolutions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

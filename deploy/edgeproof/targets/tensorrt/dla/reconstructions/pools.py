@@ -1,7 +1,5 @@
 """Large windows and reductions, as chains of small pools."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """The table of reconstructions, and the one way in which they make nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
