@@ -13,8 +13,7 @@ import signal
 import sys
 from pathlib import Path
 
-import edgeproof.targets.tensorrt.convert  # noqa: F401 (imported once, and not in every try)
-
+import edgeproof.targets.tensorrt.cuda  # noqa: F401 (imported once, and not in every try)
 from edgeproof.api import execute, plan_job
 from edgeproof.interrupts import interruptible
 from edgeproof.pipeline.cache import ConversionCache

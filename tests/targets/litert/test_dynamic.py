@@ -7,7 +7,7 @@ from edgeproof.graph.decompose.nms import with_padded_nms
 from edgeproof.graph.export import to_onnx
 from edgeproof.profile.device import Device
 from edgeproof.profile.model import Deployment
-from edgeproof.targets.litert.convert import convert
+from edgeproof.targets.litert.android import convert
 from edgeproof_runners.base import Job
 from tests.support.android import Converted
 from tests.support.decomposition import each, integers, uniform
