@@ -27,6 +27,8 @@ class Job:
     warmup: int = 0
     runs: int = 0
     """How many timed runs to make on the first sample; 0 asks for outputs only."""
+    accumulate: Literal["fp16", "fp32"] = "fp16"
+    """What LiteRT's GPU adds products up in, while its values are in half precision."""
 
 
 @dataclass(frozen=True)

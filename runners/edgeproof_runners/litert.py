@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from edgeproof_runners.base import Delegation
+from edgeproof_runners.base import Delegation, Job
 
 CPU, GPU = 1, 2
 """Bits of LiteRtHwAccelerators."""
 
-GPU_PRECISION = {"fp32": 2, "fp16": 1, "int8": 1}
-"""LiteRtDelegatePrecision. The GPU widens int8 weights to its default, half precision."""
+GPU_PRECISION = {"fp16": 1, "fp32": 2, "fp16+fp32": 3}
+"""LiteRtDelegatePrecision. The last has values in half precision, and sums in float32."""
 
 ELEMENT_TYPES = {
     1: "float32",
@@ -42,6 +42,13 @@ _COMPLAINT = re.compile(
 class Adapter:
     name: str
     software: bool
+
+
+def gpu_mode(job: Job) -> str:
+    """A key of GPU_PRECISION. The GPU widens int8 weights to its default, half precision."""
+    if job.precision == "fp32":
+        return "fp32"
+    return "fp16+fp32" if job.accumulate == "fp32" else "fp16"
 
 
 def adapter(log: str) -> Adapter | None:

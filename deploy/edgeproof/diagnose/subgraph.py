@@ -22,6 +22,7 @@ PROFILE = "profile.yaml"
 HEADER = "# Written by edgeproof explain, which replaces this folder when it runs again.\n"
 MOST_CALIBRATION_SAMPLES = 32
 _KEPT_SETTINGS = {"precision", "calibration_method", "int8_weights", "approximate", "padded_nms"}
+_KEPT_SETTINGS |= {"accumulate", "guards"}
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,15 @@ class _File:
 
     def time(self, runner: Runner, scratch: Path, runs: int) -> Measurement:
         settings = self.plan.request.deployment
-        job = Job(self.plan.path, [self.sample], scratch, settings.precision, settings.warmup, runs)
+        job = Job(
+            self.plan.path,
+            [self.sample],
+            scratch,
+            settings.precision,
+            settings.warmup,
+            runs,
+            settings.accumulate,
+        )
         return runner.run(job)
 
     def side(self, measurement: Measurement, rounds_ms: Sequence[float]) -> Side:

@@ -125,7 +125,15 @@ class Stages:
             for sample in (self.samples if samples is None else samples)
         )
         warmup, runs = (deployment.warmup, deployment.runs) if timed else (0, 0)
-        job = Job(artifact.path, encoded, scratch, deployment.precision, warmup, runs)
+        job = Job(
+            artifact.path,
+            encoded,
+            scratch,
+            deployment.precision,
+            warmup,
+            runs,
+            deployment.accumulate,
+        )
         return artifact.run(runner, job) if isinstance(artifact, ReadyFile) else runner.run(job)
 
     def expect(self, artifact: Artifact, scratch: Path) -> Sequence[Arrays]:

@@ -34,6 +34,10 @@ class Deployment(Section):
     """Source nodes that stay at the next higher precision."""
     int8_weights: bool = False
     """android: store weights as int8, and compute in floating point."""
+    accumulate: Literal["fp16", "fp32"] = "fp16"
+    """android: what the GPU adds products up in, while its values are in half precision."""
+    guards: Literal["needed", "always"] = "needed"
+    """android: guard against half precision where bounds and samples call for it, or always."""
     padded_nms: bool = False
     """Give NonMaxSuppression a fixed number of rows, and fill the unused ones with -1."""
     keep_io_shapes: bool = False

@@ -18,7 +18,9 @@ _NODES_NAMED = 2
 
 def title(report: Report) -> str:
     device = "" if report.device == report.target else f" ({report.device})"
-    return f"{Path(report.job).stem} for {report.target}{device} in {report.precision}"
+    wide = report.settings.get("accumulate") == "fp32" and report.precision != "fp32"
+    precision = report.precision + " with fp32 sums" * wide
+    return f"{Path(report.job).stem} for {report.target}{device} in {precision}"
 
 
 def worst_first(checks: Iterable[Check]) -> list[Check]:

@@ -69,7 +69,7 @@ class HostRunner:
             child = self._living_child()
             child.log = ""
             try:
-                delegation, compile_ms = self._timed("load_on_gpu", job.model, job.precision)
+                delegation, compile_ms = self._timed("load_on_gpu", job.model, litert.gpu_mode(job))
             except CallFailed as error:
                 if child.call("has_driver"):
                     return self._refused(job, samples, str(error))

@@ -50,7 +50,7 @@ def convert(
         graph = with_padded_nms(graph, padded_nms)
     declared = {(node.origin, value.dtype) for node in graph.nodes for value in node.outputs}
     graph = shown("decomposed", in_core_forms(graph, accelerator, half=precision != "fp32"))
-    if precision == "fp16" and accelerator.sums_in_half:
+    if precision == settings.accumulate == "fp16" and accelerator.sums_in_half:
         graph = in_partial_sums(graph)
     graph = shown(
         "split", within_buffers(graph, accelerator.buffer_bytes, half=precision != "fp32")

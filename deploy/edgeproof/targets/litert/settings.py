@@ -1,6 +1,7 @@
 """What the android target reads of the profiles."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from edgeproof.contract import Settings
 from edgeproof.profile.android import Adb, LiteRt
@@ -9,5 +10,7 @@ from edgeproof.profile.android import Adb, LiteRt
 @dataclass(frozen=True)
 class LiteRtSettings(Settings):
     int8_weights: bool
+    accumulate: Literal["fp16", "fp32"]
+    guards: Literal["needed", "always"]
     litert: LiteRt
     adb: Adb
