@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 from edgeproof.errors import Finding
+from edgeproof.graph.cost import Costs
 from edgeproof.graph.ports import Port
 from edgeproof.profile.base import CalibrationMethod, Place, Precision
 from edgeproof.profile.device import Device
@@ -31,6 +32,8 @@ class PlacedNode:
     remedy: str = ""
     reads: tuple[int, ...] = ()
     """The positions, in the same list, of the operators whose results it reads."""
+    products: int = 0
+    """Its multiply-accumulates."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Artifact:
     """Rewrites that are not exact everywhere, and other things that the user should know."""
     ranges_measured: bool = False
     """Whether the conversion has held the calibration samples to half precision's range."""
+    cost: Costs | None = None
 
 
 @dataclass(frozen=True)

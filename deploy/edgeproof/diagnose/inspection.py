@@ -16,7 +16,7 @@ from edgeproof.pipeline.plan import Options, Plan, make_plan
 from edgeproof.pipeline.stages import Stages
 from edgeproof.profile.base import TargetName
 from edgeproof.profile.reader import find_device, read_device
-from edgeproof.report import wording
+from edgeproof.report import cost, wording
 from edgeproof.report.text import plural, printable, printable_lines, size, table
 from edgeproof.samples import open_samples
 from edgeproof.sources.onnx.reader import load_source
@@ -90,6 +90,9 @@ def _outlook(plan: Plan, in_full: bool) -> str:
 
         before = placement_before(stages.graph, request)
         lines = [*_placement("As exported", before, in_full), *lines]
+    if artifact.cost:
+        lines.append(f"Cost: {cost.summary(artifact.cost)}")
+        lines += (f"  {printable(line)}" for line in cost.dearer(artifact.cost))
     return _section(heading, [*lines, *(f"Note: {printable(note)}" for note in artifact.notes)])
 
 
@@ -100,7 +103,7 @@ def _placement(label: str, placement: Placement, in_full: bool) -> list[str]:
         if not node.accelerated:
             why = ". ".join(filter(None, (node.reason, node.remedy)))
             groups[why].append(f'{node.operator} "{node.source}"')
-    lines = [f"{label}: {wording.placement(placement)}"]
+    lines = [f"{label}: {wording.placement(placement)}{cost.share(placement)}"]
     for why, nodes in groups.items():
         names = list(dict.fromkeys(nodes))
         if not in_full and len(names) > _NAMES_SHOWN:

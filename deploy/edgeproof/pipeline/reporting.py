@@ -39,6 +39,7 @@ def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -
         inputs=artifact.inputs,
         outputs=artifact.outputs,
         notes=artifact.notes,
+        cost=artifact.cost,
         placement=artifact.placement,
         versions=_versions(),
     )

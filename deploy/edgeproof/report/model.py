@@ -11,6 +11,7 @@ from edgeproof.checks.accuracy import OutputAccuracy
 from edgeproof.checks.gates import Check
 from edgeproof.contract import PlacedNode, Placement
 from edgeproof.errors import Finding
+from edgeproof.graph.cost import Costs
 from edgeproof.graph.ports import Port
 from edgeproof.profile.base import Place, Precision, TargetName
 
@@ -126,6 +127,8 @@ class Report:
     """Times from a software GPU or an emulator. They are no latency, and no gate reads them."""
     baselines: dict[str, Latency] = field(default_factory=dict)
     """Other ways to run the model on the same device."""
+    cost: Costs | None = None
+    """What one inference costs, before and after the conversion."""
     placement: Placement
     mispredicted: tuple[PlacedNode, ...] = ()
     """The nodes that were observed elsewhere than predicted."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from edgeproof.checks.gates import Check
-from edgeproof.report import wording
+from edgeproof.report import cost, wording
 from edgeproof.report.model import Report
 from edgeproof.report.text import number, printable, size, table
 
@@ -34,7 +34,9 @@ def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:
         yield "Model", f"{folder / file.name} ({size(file.bytes)})"
     for label, ports in (("Input", report.inputs), ("Output", report.outputs)):
         yield from ((label, f"{p.name}: {wording.port(p)}") for p in ports[:_LONGEST_LIST])
-    yield "Placement", wording.placement(report.placement)
+    yield "Placement", wording.placement(report.placement) + cost.share(report.placement)
+    if report.cost:
+        yield "Cost", cost.summary(report.cost)
     if report.on:
         yield "Ran on", report.runtime
         yield "Against", f"{report.reference}; {report.samples.description}"

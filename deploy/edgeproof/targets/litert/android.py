@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgeproof.contract import Artifact, Placement, Request
+from edgeproof.graph.cost import Costs
 from edgeproof.profile.base import Place
 from edgeproof.targets.litert.settings import LiteRtSettings
 from edgeproof_runners.base import Measurement, Runner
@@ -27,7 +28,8 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
 
     settings = LiteRtSettings.of(request)
     lacks = frozenset(() if settings.litert.native_prelu else {"PRelu"})
-    return convert(graph, settings, replace(GPU, lacks=lacks), folder)
+    artifact = convert(graph, settings, replace(GPU, lacks=lacks), folder)
+    return replace(artifact, cost=Costs.of(graph))
 
 
 def runner(request: Request, place: Place) -> Runner:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from edgeproof.contract import Artifact, PlacedNode, Placement, Request
 from edgeproof.errors import Finding
+from edgeproof.graph.cost import Costs, by_source, products
 from edgeproof.graph.decompose.nms import with_padded_nms
 from edgeproof.graph.export import Names
 from edgeproof.graph.families import QDQ
@@ -37,7 +38,7 @@ def runner(request: Request, place: Place) -> Runner:
 
 def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     settings = TensorRtSettings.of(request)
-    tensorrt = settings.tensorrt
+    source, tensorrt = graph, settings.tensorrt
     if settings.padded_nms:
         graph = with_padded_nms(graph)
     known: dict[str, float] = {}
@@ -64,6 +65,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         _placement(graph),
         tuple(dict.fromkeys([*graph.notes, *notes])),
         ranges_measured=True,
+        cost=Costs.of(source, by_source(graph)),
     )
 
 
@@ -73,5 +75,7 @@ def _placement(graph: Graph) -> Placement:
     nodes = []
     for node, name in Names.of(graph).nodes.items():
         reads = tuple(dict.fromkeys(positions[x.node] for x in node.operands if x.node))
-        nodes.append(PlacedNode(name, node.op, node.origin.name, accelerated=True, reads=reads))
+        nodes.append(
+            PlacedNode(name, node.op, node.origin.name, True, reads=reads, products=products(node))
+        )
     return Placement("predicted", "GPU", tuple(nodes), fallback_nodes=0, partitions=1)

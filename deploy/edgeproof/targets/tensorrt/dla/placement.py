@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from edgeproof.contract import PlacedNode, Placement
+from edgeproof.graph.cost import products
 from edgeproof.graph.export import Names
 from edgeproof.graph.families import QDQ
 from edgeproof.graph.ir import Graph, Node, Origin, Value
@@ -51,6 +52,7 @@ def predict(
             why.reason if why else "",
             why.remedy if why else "",
             tuple(dict.fromkeys(positions[v.node] for v in node.operands if v.node)),
+            products(node),
         )
         for node, why in found.items()
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgeproof.contract import Artifact, Placement, Request
 from edgeproof.errors import Finding, InputError
+from edgeproof.graph.cost import Costs, by_source
 from edgeproof.graph.decompose.nms import with_padded_nms
 from edgeproof.graph.families import QUANTIZED
 from edgeproof.graph.ir import Graph, Node, Origin
@@ -71,6 +72,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     typed, precision = settings.tensorrt.typed_graph, settings.precision
     if precision == "fp32":
         raise InputError("the DLA has no fp32. Use --precision fp16 or int8, or `edgeproof cuda`.")
+    source = graph
     graph, known = take_scales(graph) if precision == "int8" else (graph, {})
     result = rewrite_for_dla(graph, settings)
     if precision == "int8":
@@ -84,7 +86,8 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     path = write_model(graph, settings, folder, () if typed else result.fp32_nodes())
     notes = dict.fromkeys([*graph.notes, *_approximated(result, placement)])
     ports, measured = (graph.input_ports, graph.output_ports), precision == "fp16"
-    return Artifact(path, *ports, placement, tuple(notes), measured and not result.batch)
+    cost = Costs.of(source, by_source(graph))
+    return Artifact(path, *ports, placement, tuple(notes), measured and not result.batch, cost)
 
 
 def placement_before(graph: Graph, request: Request) -> Placement:
