@@ -33,7 +33,7 @@ def test_the_report_and_inspect_show_what_a_rewrite_adds(project):
     said = edgeproof("dla", "net.onnx", "--convert-only", "--out", "out")
     cost = stored("out")["cost"]
     assert (cost["before"]["products"], cost["after"]["products"]) == (2400, 2400 + 6400)
-    assert "d" in [growth["node"] for growth in cost["grown"]]
+    assert [growth["after"]["products"] for growth in cost["grown"]] == [6400]
     for text in (said, edgeproof("inspect", "net.onnx", "--target", "dla")):
         assert "products 2.4 k -> 8.8 k" in text
         assert "the DLA does 100 % of the products" in text
