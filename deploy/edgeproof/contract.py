@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeVar
 
 from edgeproof.errors import Finding
 from edgeproof.graph.cost import Costs
@@ -74,7 +74,13 @@ class Request:
 
 @dataclass(frozen=True)
 class Settings:
-    """What every target reads of a request. Each target's own type adds the keys that it reads."""
+    """What every target reads of a request. Each target's own type adds the keys that it reads.
+
+    Under any other target such a key gets a warning, and has no effect.
+    """
+
+    INNER_KEYS: ClassVar[tuple[str, ...]] = ()
+    """The same for single keys of a section that other targets read too, as `inputs.min_shape`."""
 
     precision: Precision
     keep_high: tuple[str, ...]

@@ -27,7 +27,13 @@ def _pin(text: str) -> tuple[str, int | float | bool]:
 
 
 def _pins(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
-    return dict(map(_pin, texts))
+    pins: dict[str, Any] = {}
+    for name, value in map(_pin, texts):
+        if pins.setdefault(name, value) != value:
+            raise click.BadParameter(
+                f'"{name}" is pinned to {pins[name]} and to {value}. Keep one.'
+            )
+    return pins
 
 
 def _complete_device(_: click.Context, __: click.Parameter, start: str) -> list[Any]:

@@ -54,6 +54,8 @@ def command(
     )
     debug = click.get_current_context().meta.get("debug", False)
     outcomes = run_all(Selection(paths, targets, devices), Options(**flags, debug=debug), kept)
+    for message in overview.warnings(outcomes):
+        say(f"warning: {message}", err=True)
     for message in overview.errors(outcomes):
         say(f"error: {message}", err=True)
     table = text.markdown_table if markdown else text.table

@@ -1,16 +1,19 @@
 """Many jobs: different devices work at once, and each takes its own in turn."""
 
+import logging
 from collections import deque
 from collections.abc import Iterable
 from multiprocessing.connection import wait
 
 from edgeproof.lab import overview
-from edgeproof.lab.jobs import Selection, find_jobs
+from edgeproof.lab.jobs import Selection, find_jobs, passed_over
 from edgeproof.lab.worker import Outcome, Worker
 from edgeproof.pipeline.cache import ConversionCache
 from edgeproof.pipeline.folder import replace_overall, withdraw
 from edgeproof.pipeline.plan import DEFAULT_OUT, Options, Plan
 from edgeproof.report.failure import Failure
+
+log = logging.getLogger(__name__)
 
 
 def run_all(
@@ -20,6 +23,8 @@ def run_all(
     root = options.out or DEFAULT_OUT
     replace_overall(root, None)
     plans, broken = find_jobs(selection, options)
+    for line in passed_over(selection, [*plans, *broken]):
+        log.warning("%s", line)
     for plan in plans:
         withdraw(plan.out, "the job was waiting for its turn")
     outcomes: dict[str, Outcome] = {}

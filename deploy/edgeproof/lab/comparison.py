@@ -11,6 +11,7 @@ import numpy as np
 from edgeproof.checks.gates import Check
 from edgeproof.checks.limits import DEFAULTS
 from edgeproof.contract import Placement
+from edgeproof.errors import InputError
 from edgeproof.lab.statistics import (
     CONFIDENCE,
     Status,
@@ -82,6 +83,7 @@ def side_of(name: str, report: Report, rounds_ms: Sequence[float]) -> Side:
 def compare_sides(base: Side, new: Side, limits: Thresholds, notes: Sequence[str]) -> Comparison:
     rows = [
         _latency(base, new, limits),
+        *_lost_outputs(base.report, new.report),
         *_accuracy(base.report, new.report),
         *_gates(base.report, new.report),
         *_placement(base.placement, new.placement),
@@ -91,11 +93,17 @@ def compare_sides(base: Side, new: Side, limits: Thresholds, notes: Sequence[str
     rows.sort(key=lambda row: (get_args(Status).index(row.status), -row.growth))
     throttled = [side.name for side in (base, new) if side.report and side.report.throttled]
     notes = [*notes, *(f"The device was throttled for {name}." for name in throttled)]
-    return Comparison(base.name, new.name, rows, notes)
+    warnings = (line for side in (base, new) if side.report for line in side.report.warnings)
+    return Comparison(base.name, new.name, rows, [*notes, *dict.fromkeys(warnings)])
 
 
 def compare_reports(base_path: Path, new_path: Path, limits: Thresholds) -> Comparison:
     base, new = read_report(base_path), read_report(new_path)
+    if base.target != new.target:
+        raise InputError(
+            f"{base_path} is a result for {base.target}, and {new_path} one for {new.target}\n"
+            "  Compare two results of one target."
+        )
     count = min(_BLOCKS, *(len(r.latency.samples_ms) if r.latency else 0 for r in (base, new)))
     sides = [
         side_of(name, r, as_rounds(r.latency.samples_ms, count) if r.latency and count else ())
@@ -112,7 +120,7 @@ def _differences(base: Report, new: Report) -> Iterator[tuple[str, object, objec
         # Text is identity, such as a serial number or a driver. Numbers are readings.
         identity = {f"device's {k}": v for k, v in report.state.items() if isinstance(v, str)}
         versions = {f"version of {name}": version for name, version in report.versions.items()}
-        where = {"target": report.target, "device": report.device, "place": report.on}
+        where = {"device": report.device, "place": report.on}
         return {**where, "runtime": report.runtime, **identity, **versions}
 
     before, after = setting(base), setting(new)
@@ -156,6 +164,13 @@ def _memory(base: int | None, new: int | None, limits: Thresholds) -> Row:
     return row if abs(new - base) > _MEMORY_NOISE_BYTES else replace(row, status="pass")
 
 
+def _lost_outputs(base: Report | None, new: Report | None) -> Iterator[Row]:
+    if base and new:
+        kept = {port.name for port in new.outputs}
+        for name in (port.name for port in base.outputs if port.name not in kept):
+            yield Row(f"output {name}", "present", "missing", "", "fail")
+
+
 def _accuracy(base: Report | None, new: Report | None) -> Iterator[Row]:
     if not base or not new or not base.accuracy or not new.accuracy:
         yield _unchecked("accuracy", "it was not measured against an ONNX source")
@@ -164,7 +179,6 @@ def _accuracy(base: Report | None, new: Report | None) -> Iterator[Row]:
     for before in base.accuracy:
         after = outputs.get(before.name)
         if after is None:
-            yield Row(f"output {before.name}", "present", "missing", "", "warn")
             continue
         for key in (key for key in _ERRORS if key in before.metrics and key in after.metrics):
             a, b = before.metrics[key].value, after.metrics[key].value

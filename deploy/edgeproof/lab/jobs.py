@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from edgeproof.errors import InputError
 from edgeproof.pipeline.folder import withdraw_job
 from edgeproof.pipeline.plan import DEFAULT_OUT, Options, Plan, make_plan
 from edgeproof.profile.base import TargetName
+from edgeproof.profile.device import Device
 from edgeproof.profile.document import Document
+from edgeproof.profile.model import Profile
 from edgeproof.profile.reader import is_profile, read_device, read_profile
 from edgeproof_runners.base import DeviceError
 
@@ -63,10 +65,21 @@ def find_jobs(selection: Selection, options: Options) -> tuple[list[Plan], list[
     return _place(plans, options.out or DEFAULT_OUT), broken
 
 
+def passed_over(selection: Selection, jobs: Iterable[Plan | BrokenJob]) -> Iterator[str]:
+    """Each YAML file of the selection that is in no job, and why."""
+    seen = {os.path.realpath(job.path) for job in jobs}
+    for given in selection.paths:
+        for file in _walk(given) if given.is_dir() else [given]:
+            if is_profile(file) and os.path.realpath(file) not in seen:
+                seen.add(os.path.realpath(file))
+                why = _why_no_job(file) or "--target and --device leave none of its targets"
+                yield f"{file} was not run: {why}"
+
+
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    found = [file for file in _walk(path) if is_profile(file) and not _is_device(file)]
+    found = [file for file in _walk(path) if is_profile(file) and not _why_no_job(file)]
     if not found:
         raise InputError(
             f"{path} holds no model profile\n  `edgeproof init MODEL.onnx` writes one."
@@ -74,10 +87,19 @@ def _files(path: Path) -> list[Path]:
     return found
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for entry in sorted(folder.iterdir()):
-        if not entry.name.startswith("."):
-            yield from _walk(entry) if entry.is_dir() and not entry.is_symlink() else [entry]
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if (real := folder.resolve()) not in above:
+        for entry in sorted(folder.iterdir()):
+            if not entry.is_dir():
+                yield entry
+            elif not entry.name.startswith("."):
+                yield from _walk(entry, (*above, real))
+
+
+def _why_no_job(path: Path) -> str:
+    if path.name.startswith("."):
+        return "it is hidden"
+    return "it is a device profile" if _is_device(path) else ""
 
 
 def _is_device(path: Path) -> bool:
@@ -85,7 +107,11 @@ def _is_device(path: Path) -> bool:
         data = Document(path).data
     except InputError:
         return False
-    return "model" not in data and ("extends" in data or isinstance(data.get("targets"), list))
+    # What only a model profile holds makes it one, so that its mistakes are told.
+    own_keys = Profile.model_fields.keys() - Device.model_fields.keys()
+    if own_keys.intersection(data) or isinstance(data.get("targets"), dict):
+        return False
+    return "extends" in data or "targets" in data
 
 
 def _targets(path: Path, wanted: Sequence[TargetName]) -> list[TargetName]:

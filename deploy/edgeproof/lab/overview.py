@@ -31,6 +31,11 @@ def errors(outcomes: Outcomes) -> list[str]:
     return [f"{printable(name)}: {failure.message}" for name, failure in failures.items()]
 
 
+def warnings(outcomes: Outcomes) -> list[str]:
+    reports = {name: x for name, x in _worst_first(outcomes) if isinstance(x, Report)}
+    return [printable(f"{name}: {line}") for name, x in reports.items() for line in x.warnings]
+
+
 def tally(outcomes: Outcomes) -> str:
     counts = Counter(status(x) for _, x in _worst_first(outcomes))
     return f"{plural(len(outcomes), 'job')}: {', '.join(f'{n} {s}' for s, n in counts.items())}"

@@ -15,6 +15,7 @@ from edgeproof.profile.reader import find_device, is_profile, read_device, read_
 from edgeproof.profile.validation import suggest
 from edgeproof.report.text import printable
 from edgeproof.targets import load_target
+from edgeproof.targets.keys import ForeignKey, without_foreign_keys
 from edgeproof_runners.base import DeviceError
 
 DEFAULT_OUT = Path("out")
@@ -46,6 +47,8 @@ class Plan:
     place: Place
     out: Path
     device_file: Path
+    warnings: tuple[str, ...] = ()
+    """What the user wrote that this job does not follow."""
 
     @property
     def name(self) -> str:
@@ -93,8 +96,22 @@ def make_plan(path: Path, target: TargetName | None, options: Options) -> Plan:
         raise InputError(f"--precision auto converts, but {path} names a converted file")
     place = options.on or ("device" if options.device or deployment.device else "host")
     out = options.out or DEFAULT_OUT / printable(profile.model.stem) / f"{target}-{device.name}"
-    request = Request(profile, deployment, device)
-    return Plan(path, target, options, request, place, out, device_file)
+    request, foreign = without_foreign_keys(Request(profile, deployment, device), target)
+    warnings = [_no_effect(key, device_file if key.in_device else path, target) for key in foreign]
+    if is_profile(path) and target not in profile.targets:
+        others = f", and not those of {' or '.join(profile.targets)}" if profile.targets else ""
+        warnings.append(
+            f"{path} has no section for {target} under `targets`, so the default settings and "
+            f"gates hold{others}."
+        )
+    return Plan(path, target, options, request, place, out, device_file, tuple(warnings))
+
+
+def _no_effect(key: ForeignKey, file: Path, target: TargetName) -> str:
+    return (
+        f"{where(file, *key.keys)}: {'.'.join(key.keys)} has no effect on {target}: "
+        f"it is for {' and '.join(key.readers)}."
+    )
 
 
 def _profile(path: Path, options: Options) -> Profile:

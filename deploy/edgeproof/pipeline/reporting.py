@@ -42,6 +42,7 @@ def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -
         cost=artifact.cost,
         placement=artifact.placement,
         versions=_versions(),
+        warnings=plan.warnings,
     )
     return _with_evidence(report, stages, artifact, evidence) if evidence else report
 
@@ -87,7 +88,7 @@ def _with_evidence(
         peak_memory_bytes=run.peak_memory_bytes,
         state=dict(run.state),
         throttled=run.throttled,
-        warnings=run.warnings,
+        warnings=(*report.warnings, *run.warnings),
         pictures=tuple(islice(_pictures(stages, artifact, evidence), _MOST_PICTURES)),
     )
 
@@ -96,15 +97,20 @@ def _pictures(stages: Stages, artifact: Artifact, evidence: Evidence) -> Iterato
     """Each picture output, for the sample on which it is furthest from the source's."""
     names = list(stages.samples.names)
     ports = {port.name: port for port in artifact.outputs}
+    worst_on: dict[str, list[str]] = {}
     for output in evidence.accuracy:
         error = output.metrics.get("relative_l2")
-        index = names.index(error.worst[0].sample) if error and error.worst else 0
-        source = evidence.expected[index][output.name]
-        target = evidence.measurement.outputs[index].get(output.name)
-        if target is not None and target.size == source.size:
-            target = ports[output.name].decode(target)
-            if picture := draw(output.name, names[index], source, target):
-                yield picture
+        sample = error.worst[0].sample if error and error.worst else names[0]
+        worst_on.setdefault(sample, []).append(output.name)
+    for sample, outputs in worst_on.items():  # To read a sample is to read all its outputs.
+        index = names.index(sample)
+        wanted, given = evidence.expected[index], evidence.measurement.outputs[index]
+        for name in outputs:
+            is_paired = name in given and name in wanted and given[name].size == wanted[name].size
+            if is_paired and (
+                x := draw(name, sample, wanted[name], ports[name].decode(given[name]))
+            ):
+                yield x
 
 
 def _mispredicted(predicted: Placement, observed: Placement) -> tuple[PlacedNode, ...]:

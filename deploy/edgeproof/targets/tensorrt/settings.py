@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from edgeproof.contract import Settings
 from edgeproof.profile.dla import Dla
@@ -11,6 +12,8 @@ from edgeproof.profile.ports import Input
 
 @dataclass(frozen=True)
 class TensorRtSettings(Settings):
+    INNER_KEYS: ClassVar[tuple[str, ...]] = ("inputs.min_shape", "inputs.max_shape")
+
     engine: Engine
     inputs: Mapping[str, Input]
     name: str
@@ -21,6 +24,8 @@ class TensorRtSettings(Settings):
 
 @dataclass(frozen=True)
 class DlaSettings(TensorRtSettings):
+    INNER_KEYS = (*TensorRtSettings.INNER_KEYS, "engine.dla_core", "engine.gpu_fallback")
+
     keep_io_shapes: bool
     approximate: tuple[str, ...]
     dla: Dla
