@@ -21,6 +21,12 @@ from edgeproof_runners.base import DeviceError
 
 T = TypeVar("T")
 
+# The folder above ours can be site-packages, whose other packages would shadow the child's own.
+_LEND_PACKAGE = (
+    f"import sys; p = sys.modules[{__package__!r}] = type(sys)({__package__!r}); "
+    f"p.__path__ = [{str(Path(__file__).parent)!r}]; "
+)
+
 _parent: Connection
 
 
@@ -29,18 +35,29 @@ class CallFailed(DeviceError):
 
 
 class Child:
-    """`served` names a module, or `module:Class`, whose functions are then called by name."""
+    """`served` names a module, or `module:Class`, whose functions are then called by name.
+
+    `python` is another environment's interpreter. It sees this package and nothing else of ours,
+    and may be of another version, so pass it built-in types.
+    """
 
     def __init__(
-        self, name: str, served: str, timeout_s: float | None = None, /, **environment: str
+        self,
+        name: str,
+        served: str,
+        timeout_s: float | None = None,
+        python: Path | None = None,
+        /,
+        **environment: str,
     ) -> None:
         self.name, self.timeout_s = name, timeout_s
         self._log, self._log_read = tempfile.TemporaryFile(), 0  # noqa: SIM115
         self.connection, theirs = Pipe()
         start = f"from {__name__} import serve; serve({served!r}, {theirs.fileno()})"
+        program = [str(python), "-I", "-c"] if python else [sys.executable, "-c"]
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", start],
+                [*program, _LEND_PACKAGE + start if python else start],
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,

@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, StringConstraints
 from edgeproof.profile.android import Adb, LiteRt
 from edgeproof.profile.base import Section, TargetName
 from edgeproof.profile.dla import Dla
+from edgeproof.profile.npu import Npu
 from edgeproof.profile.nvidia import Ssh, TensorRt
 
 
@@ -31,6 +32,8 @@ class Device(Section):
     """The targets that it can run."""
     litert: LiteRt = LiteRt()
     adb: Adb = Adb()
+    npu: Npu | None = None
+    """With this, `edgeproof android` converts for the phone's NPU in place of its GPU."""
     tensorrt: TensorRt = TensorRt()
     dla: Dla = Dla()
     ssh: Ssh | None = None

@@ -1,0 +1,70 @@
+"""The child process, in the compiler's environment. Paths come as text, and arrays on disk."""
+
+import ctypes
+import os
+import re
+import signal
+import subprocess
+from importlib.metadata import PackageNotFoundError, distribution, version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from edgeproof_runners.base import DeviceError
+from edgeproof_runners.child import tell
+from edgeproof_runners.npu.vendor import known_socs
+from edgeproof_runners.spool import Spool
+
+_PR_SET_PDEATHSIG = 1
+
+
+def check(soc: str) -> dict[str, str]:
+    """The packages' versions, if the compiler can start."""
+    vendor = known_socs()[soc]
+    try:
+        found = {name: version(name) for name in (p.partition("=")[0] for p in vendor.PACKAGES)}
+    except PackageNotFoundError as error:
+        raise DeviceError(f"it has no {error.name}") from None
+    log = _apply_plugin(soc, "--cmd=info", "--o=-")[1]
+    if not re.search(r"Loaded [1-9]\d* plugins", log):
+        said = [*vendor.complaints(log), *log.splitlines()[-1:], "no reason was given"]
+        raise DeviceError(f"its LiteRT cannot load {vendor.NAME}'s plugin: {said[0]}")
+    return found
+
+
+def compile_model(soc: str, model: str, compiled: str) -> tuple[int, str]:
+    """The compiler's exit status and log. The bodies of loops and branches stay as they are."""
+    flags = (f"--model={model}", f"--o={compiled}", f"--soc_model={soc}", "--subgraphs=0")
+    return _apply_plugin(soc, "--cmd=apply", *flags)
+
+
+def _apply_plugin(soc: str, *flags: str) -> tuple[int, str]:
+    """The program that LiteRT's `aot_compile` runs. That function drops the log."""
+    vendor = known_socs()[soc]
+    package = Path(str(distribution("ai-edge-litert").locate_file("ai_edge_litert")))
+    program = [str(package / "tools/apply_plugin_main"), f"--libs={package / vendor.PLUGIN}"]
+    libc = ctypes.CDLL(None)
+    with TemporaryDirectory() as scratch:
+        folders = [*vendor.library_path(Path(scratch)), os.environ.get("LD_LIBRARY_PATH")]
+        try:
+            done = subprocess.run(
+                [*program, f"--soc_manufacturer={vendor.NAME}", *flags],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                cwd=scratch,
+                env=os.environ | {"LD_LIBRARY_PATH": ":".join(map(str, filter(None, folders)))},
+                preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),  # Ends with us.
+            )
+        except OSError as error:
+            raise DeviceError(f"its LiteRT's compiler does not start: {error}") from None
+    return done.returncode, f"{done.stderr}\n{done.stdout}"
+
+
+def emulate(soc: str, compiled: str, inputs: str, outputs: str) -> None:
+    """Tells the parent of each sample that is done."""
+    from edgeproof_runners.npu.emulation import Emulation
+
+    model, results = Emulation(soc, Path(compiled)), Spool(Path(outputs))
+    for sample in Spool(Path(inputs)):
+        results.append(model.run(sample))
+        tell(True)
