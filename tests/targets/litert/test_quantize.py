@@ -9,7 +9,7 @@ from edgeproof.contract import Request
 from edgeproof.errors import InputError
 from edgeproof.profile.device import Device
 from edgeproof.profile.model import Deployment
-from edgeproof.targets.litert.convert import convert
+from edgeproof.targets.litert.android import convert
 from edgeproof_runners.base import Job
 from tests.support.models import prepared, run_ort, tiny_model
 
