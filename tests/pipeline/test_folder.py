@@ -105,6 +105,29 @@ def test_a_disk_with_no_room_for_the_model_is_exit_2(target):
     assert_withdrawn("o")
 
 
+def test_a_disk_with_no_room_at_all_leaves_no_verdict_and_a_folder_that_can_be_used_again():
+    edgeproof("cuda", "net.onnx", "--out", "o")
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    with start("cuda", "net.onnx", "--out", "o", preexec_fn=limit) as process:
+        said = process.stdout.read()
+    assert process.returncode == 2, said
+    assert not {"report.json", "report.html", "junit.xml"} & set(listing("o"))
+    edgeproof("cuda", "net.onnx", "--out", "o")
+    assert listing("o") == ["junit.xml", "model.onnx", "report.html", "report.json"]
+
+
+def test_a_run_says_when_it_replaces_another_sources_results():
+    for name, body in (("bert", "y = Relu(x)"), ("vit", "y = Neg(x)")):
+        Path(name).mkdir()
+        save_model(f"{name}/model", body)
+    said = [edgeproof("cuda", f"{x}/model.onnx", "--convert-only") for x in ("bert", "bert", "vit")]
+    assert ["another source model" in text for text in said] == [False, False, True]
+    assert "from bert/model.onnx" in said[2]
+
+
 def test_two_runs_take_turns_in_one_folder():
     Path("o").mkdir()
     handle = os.open("o", os.O_RDONLY)

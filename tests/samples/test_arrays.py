@@ -119,3 +119,11 @@ def test_an_archive_that_unpacks_past_the_limit_is_not_read(monkeypatch):
     monkeypatch.setattr(arrays, "MAX_BYTES", 2000)
     np.savez_compressed("small.npz", x=GOOD)
     assert "one sample may have" in edgeproof("cuda", "net.onnx", "--inputs", "small.npz", status=2)
+
+
+@pytest.mark.usefixtures("project")
+def test_an_array_that_is_no_input_is_passed_over_with_a_note():
+    np.savez("net.npz", **dict(np.load("net.npz")), label=np.int64(3))
+    assert '"label" is no input of the model' in edgeproof(
+        "cuda", "net.onnx", "--inputs", "net.npz"
+    )

@@ -50,6 +50,19 @@ def test_a_label_file_as_people_save_it_gives_the_clean_result(labels, content):
     assert labels(content) == Labels((7, 0, 1))
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",id,label\n0,2,7\n1,0,8\n2,1,9\n",
+        "No.,photo,class\n1,2,7\n2,0,8\n3,1,9\n",
+        "id,image,label\n0,2,7\n1,0,8\n2,1,9\n",
+        "file,fold,label\n0,2,8\n1,0,9\n2,1,7\n",
+    ],
+)
+def test_row_numbers_are_not_taken_for_samples_with_numbers_for_names(labels, content):
+    assert labels(content, files=("0.npy", "1.npy", "2.npy")) == Labels((8, 9, 7))
+
+
 def test_class_names_count_in_sorted_order_with_those_of_absent_files(labels):
     content = "My set\nfile;class\n0.npy;emu\n1.npy;cat\ncafé.npy;emu\nabsent.npy;dog\nTotal;4\n"
     assert labels(content) == Labels((2, 0, 2), ("cat", "dog", "emu"))
@@ -76,6 +89,11 @@ REFUSED = {  # name: (content, the message)
     "missing_label": (CLEAN.replace("1.npy,0", "1.npy,"), 'no label, such as "1.npy"'),
     "contradiction": (f"{CLEAN}0.npy,8\n", 'line 5 labels "0.npy" as "8".*"7"'),
     "two_spellings": ("0.npy,Cat\n1.npy,cat\ncafé.npy,dog\n", '"Cat" and "cat" differ only'),
+    **{
+        f"stray {odd}": (CLEAN.replace("1.npy,0", f"1.npy,{odd}"), f'line 3 has the label "{odd}"')
+        for odd in ("-1", "N/A", "#DIV/0!", "2.5", "todo")
+    },
+    "stray_among_names": ("0.npy,cat\n1.npy,#N/A\ncafé.npy,dog\n", 'line 2 has the label "#N/A"'),
     "which_column": ("0.npy,7,1\n1.npy,0,2\ncafé.npy,1,3\n", '2 columns.*heading "label"'),
 }
 

@@ -106,3 +106,25 @@ def test_memory_does_not_grow_with_the_number_of_pictures(opened, tmp_path):
             tracemalloc.stop()
 
     assert peak(60) < peak(3) + 224 * 224 * 3 * 4
+
+
+GREY = PIXELS[..., 0]
+DEEP = {"float": np.float32(GREY / 255), "levels": np.float32(GREY), "int32": np.int32(GREY)}
+
+
+@pytest.mark.parametrize("values", [*DEEP.values(), np.uint16(GREY) * 257], ids=[*DEEP, "uint16"])
+def test_a_deep_tiff_gives_the_same_grey(opened, tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    np.testing.assert_array_equal(opened(tmp_path / "a.tif", (1, 1, 4, 6)).read(0)["x"][0, 0], GREY)
+
+
+@pytest.mark.parametrize("values", [np.float32(GREY) - 9, np.int32(GREY) << 20, np.uint16(GREY)])
+def test_a_tiff_whose_white_is_in_doubt_is_refused(opened, tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    with pytest.raises(InputError, match="does not settle what is white"):
+        opened(tmp_path / "a.tif", (1, 1, 4, 6))
+
+
+def test_a_jpeg_as_browsers_save_it_is_a_sample(opened, tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.jfif", "jpeg")
+    assert opened(tmp_path, (1, 3, 4, 6)).names == ["a.jfif"]

@@ -21,6 +21,9 @@ from edgeproof.report.junit import is_ours
 from edgeproof.report.model import File, LayerError, Report, Unfinished
 from edgeproof.report.storage import HTML, JSON, JUNIT, peek, read_report, render, to_json
 
+_SET_ASIDE = ".edgeproof-withdrawn.json"
+"""An earlier report.json, on a disk too full to write over it. It still tells our files."""
+
 
 class OutputFolder:
     """Made by `output_folder`."""
@@ -30,6 +33,7 @@ class OutputFolder:
         self._work = work
         self._inputs: Sequence[Path] = ()
         self._earlier = _earlier_files(self.path)
+        self._replaced = peek(self.path)
 
     def scratch(self, name: str) -> Path:
         """An empty folder that lasts until the run ends."""
@@ -57,6 +61,7 @@ class OutputFolder:
 
     def publish(self, report: Report) -> Report:
         self.check_replaceable()
+        report = replace(report, warnings=(*report.warnings, *self._other_source(report)))
         reports = render(report)
         for name, content in reports.items():
             (self.results / name).write_bytes(content)
@@ -83,9 +88,20 @@ class OutputFolder:
         try:
             write_whole(self._work, JSON, content)
         except OSError:
-            if (self.path / JSON).exists():  # A full disk still has the room that this one takes.
-                (self.path / JSON).write_bytes(content)
+            if (self.path / JSON).exists():  # A full disk still lets a file be renamed.
+                (self.path / JSON).replace(self.path / _SET_ASIDE)
             raise
+        (self.path / _SET_ASIDE).unlink(missing_ok=True)
+
+    def _other_source(self, report: Report) -> Iterator[str]:
+        """Models of one file name, as every Hugging Face export has, get one default folder."""
+        earlier = [file["sha256"] for file in self._replaced.get("source", ())]
+        if earlier and earlier != [file.sha256 for file in report.source]:
+            yield (
+                f"These results replace those of another source model in {self.path}, from "
+                f"{self._replaced.get('job')} on {self._replaced.get('created')}. "
+                "To keep both, give each its own --out."
+            )
 
     def _is_input(self, path: Path) -> bool:
         return path.exists() and any(path.samefile(file) for file in self._inputs)
@@ -161,6 +177,7 @@ def _earlier_files(folder: Path) -> tuple[File, ...]:
     for name in (JSON, HTML, JUNIT):
         if not earlier and os.path.lexists(folder / name):
             raise _foreign(folder / name)
+    earlier = earlier or peek(folder, _SET_ASIDE)
     listed = {(file["name"], file["sha256"]) for file in earlier.get("converted", ())}
     paths = (folder / name for name in dict(listed))
     found = (File.of(path) for path in paths if path.parent == folder and path.is_file())

@@ -42,7 +42,7 @@ def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -
         cost=artifact.cost,
         placement=artifact.placement,
         versions=_versions(),
-        warnings=plan.warnings,
+        warnings=(*plan.warnings, *samples.warnings),
     )
     return _with_evidence(report, stages, artifact, evidence) if evidence else report
 

@@ -99,7 +99,7 @@ def _compose(path: Path) -> Node | None:
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
     try:
-        return yaml.compose(content)
+        documents = [root for root in yaml.compose_all(content) if root.value != ""]
     except MaxDepthExceededError:
         raise InputError(f"{path}: the file is past the limit of {MAX_DEPTH} levels") from None
     except MarkedYAMLError as error:
@@ -115,3 +115,9 @@ def _compose(path: Path) -> Node | None:
         raise InputError(
             f"{path}: this is not UTF-8 text ({reason})\n  Save it as UTF-8."
         ) from error
+    if len(documents) > 1:
+        raise InputError(
+            f"{path}:{_line(documents[1])}: a second document starts here, after `---`\n"
+            "  Give each profile a file of its own."
+        )
+    return documents[0] if documents else None

@@ -29,10 +29,10 @@ def render(report: Report) -> dict[str, bytes]:
     return {HTML: to_html(report), JUNIT: to_xml([report_suite(report)]), JSON: to_json(report)}
 
 
-def peek(folder: Path) -> dict[str, Any]:
+def peek(folder: Path, name: str = JSON) -> dict[str, Any]:
     """A folder's report.json as plain data; empty if there is none of ours."""
     try:
-        data = json.loads((folder / JSON).read_bytes())
+        data = json.loads((folder / name).read_bytes())
     except (OSError, ValueError):
         return {}
     return data if isinstance(data, dict) and data.keys() >= _OUR_KEYS else {}

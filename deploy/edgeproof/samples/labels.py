@@ -4,13 +4,20 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from edgeproof.errors import InputError
 from edgeproof.samples.stream import Labels
 
 _LABEL_HEADINGS = {"label", "class", "category", "target"}
+_FILE_HEADINGS = {"file", "filename", "file name", "path", "name", "image", "sample", "id"}
+_WHOLE = re.compile(r"(\d{1,9})([.,]0+)?")
+_NO_CLASS = re.compile(
+    r"[-\u2212]\d*|[-\u2212]?\d+[.,]\d+|#.+[!?]|#?n/?a|nan|null|\?", re.IGNORECASE
+)
+"""What people, spreadsheets and data frames write where they have no class."""
 _FORM = "Give each sample a row of its file name, a comma and its class."
 
 Row = tuple[int, list[str]]
@@ -47,7 +54,9 @@ def labels_from_csv(path: Path, names: Sequence[str]) -> Labels:
         raise InputError(
             f'{len(missing)} of {len(names)} samples have no label, such as "{missing[0]}". {_FORM}'
         )
-    every_label = {_cell(cells, column) for _, cells in entries} - {""}
+    every_label = {label: line for line, cells in entries[::-1] if (label := _cell(cells, column))}
+    if not all(map(_WHOLE.fullmatch, found.values())):
+        _check_names(every_label)
     _check_spelling(every_label)
     return _numbered([found[i] for i in range(len(names))], every_label)
 
@@ -101,7 +110,29 @@ def _table(path: Path, index: _Index) -> tuple[list[Row], int]:
         raise InputError(f"no row begins with the name of a sample and a comma. {_FORM}")
     scores = Counter(key[:2] for key, weight in matches.items() for _ in range(weight))
     number, column = min(scores, key=lambda place: (-scores[place], place))
-    return tables[number], column
+    columns = [place[1] for place, _ in scores.most_common() if place[0] == number]
+    return tables[number], _past_row_numbers(tables[number], column, columns, index)
+
+
+def _past_row_numbers(rows: list[Row], best: int, columns: list[int], index: _Index) -> int:
+    """Samples with numbers for names match a column that counts the rows as well as their own."""
+    entries = [cells for _, cells in rows if _cell(cells, best).isdecimal()]
+    numbers = [int(cells[best]) for cells in entries]
+    if not numbers or numbers[0] > 1 or numbers != list(range(numbers[0], numbers[-1] + 1)):
+        return best
+    above = [cells for _, cells in takewhile(lambda row: row[1] != entries[0], rows)]
+
+    def is_headed(column: int, headings: set[str]) -> bool:
+        return any(_cell(cells, column).lower() in headings for cells in above)
+
+    filled = {i for cells in entries for i, cell in enumerate(cells) if cell}
+    for column in columns if len(filled) > 2 else ():
+        named = [i for cells in entries if (i := index.find(_cell(cells, column))) is not None]
+        if column == best or is_headed(column, _LABEL_HEADINGS) or len(set(named)) < len(named):
+            continue
+        if is_headed(column, _FILE_HEADINGS) or not is_headed(best, _FILE_HEADINGS - {"id"}):
+            return column
+    return best
 
 
 def _rows(lines: list[str], delimiter: str) -> list[Row]:
@@ -131,6 +162,17 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def _check_names(lines: Mapping[str, int]) -> None:
+    """One stray word would turn all the numbers into names, or move every name after it."""
+    words = [label for label in lines if not _WHOLE.fullmatch(label)]
+    odd = words if 2 * len(words) <= len(lines) else filter(_NO_CLASS.fullmatch, words)
+    if label := min(odd, key=lines.__getitem__, default=None):
+        raise InputError(
+            f'line {lines[label]} has the label "{label}", which is no class like the others. '
+            "Give it its class, or remove the row and its sample."
+        )
+
+
 def _check_spelling(labels: Iterable[str]) -> None:
     spellings: dict[str, str] = {}
     for label in sorted(labels):
@@ -144,7 +186,7 @@ def _check_spelling(labels: Iterable[str]) -> None:
 
 def _numbered(labels: Sequence[str], every_label: Iterable[str]) -> Labels:
     """Numbers are taken as they are. Names count in sorted order, as training loaders do."""
-    wholes = [re.fullmatch(r"(\d{1,9})([.,]0+)?", label) for label in labels]
+    wholes = [_WHOLE.fullmatch(label) for label in labels]
     if all(wholes):
         return Labels(tuple(int(whole[1]) for whole in wholes if whole))
     numbers = {name: number for number, name in enumerate(sorted(set(every_label)))}

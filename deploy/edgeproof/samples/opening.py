@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from edgeproof.sources.source import Source
 
 _ARRAYS = (".npz", ".npy")
-_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+_JPEGS = (".jpg", ".jpeg", ".jfif", ".jpe")
+_PICTURES = (*_JPEGS, ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 
 
 def open_samples(source: Source, profile: Profile) -> Samples:
@@ -63,6 +64,11 @@ def _open(path: Path, source: Source, profile: Profile) -> Samples:
         read=read,
         shapes={name: first[name].shape for name in settled},
         files=tuple(paths),
+        warnings=tuple(
+            f'{paths[0]}: "{name}" is no input of the model, and is not read.'
+            for name in first
+            if name not in settled and name not in profile.pins
+        ),
     )
 
 

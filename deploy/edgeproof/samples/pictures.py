@@ -48,12 +48,32 @@ def _decode(path: Path, mode: str, fill: int) -> Image.Image:
         raise InputError(
             f"it cannot be read as a picture ({error}). Replace or remove it."
         ) from error
-    if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, and not scale it.
-        picture = Image.fromarray(np.rint(np.asarray(picture) / 257).clip(0, 255).astype(np.uint8))
+    if picture.mode.startswith(("I", "F")):  # Pillow would clip these, and not scale them.
+        values = np.asarray(picture)
+        white = _white(values, is_16_bit=";16" in picture.mode or stored.format != "TIFF")
+        picture = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
     if picture.has_transparency_data and mode != "RGBA":
         backdrop = Image.new("RGBA", picture.size, (fill, fill, fill, 255))
         picture = Image.alpha_composite(backdrop, picture.convert("RGBA"))
     return picture.convert(mode)
+
+
+def _white(values: NDArray[Any], *, is_16_bit: bool) -> int:
+    """The value that stands for white in a deep grey picture. Only 16 bits settle that."""
+    low, high = values.min(), values.max()
+    if values.dtype.kind == "f":
+        whites = [1, 255]
+    elif is_16_bit:
+        whites = [] if 0 < high <= 255 else [65535]  # Or 8-bit values, which would read as black.
+    else:
+        whites = [255]
+    for white in whites:
+        if low >= 0 and high <= white:
+            return white
+    raise InputError(
+        f"its {values.dtype.name} values span {low:g} to {high:g}, which does not settle what is "
+        "white. Save it with 8 bits a channel, or save the model's input as an .npy file."
+    )
 
 
 def _size(picture: Image.Image, width: object, height: object) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -95,7 +96,8 @@ def conform(slots: Mapping[str, Slot], sample: Arrays, pinned: Collection[str]) 
     """Check a sample's names, shapes and types, and give it the model's exact types."""
     missing = [name for name in slots if name not in sample]
     unknown = [name for name in sample if name not in slots and name not in pinned]
-    if missing or unknown:
+    # Any other array is passed over, but a member too many makes another sequence.
+    if missing or any(re.sub(r"_\d+", "_0", name) in slots for name in unknown):
         faults = [f"has no array for {_quoted(missing)}"] if missing else []
         faults += [f"holds {_quoted(unknown)}, which the model does not take"] if unknown else []
         raise InputError(

@@ -29,6 +29,7 @@ class Samples:
     """The shapes that the samples fix, in the source's form. Random samples fix none."""
     files: tuple[Path, ...] = ()
     labels: Labels | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_random(self) -> bool:

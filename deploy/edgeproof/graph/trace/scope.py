@@ -25,6 +25,7 @@ from edgeproof.graph.trace.syntax import Block, FunctionKey, Parser, Statement, 
 
 # Operators of other domains that mean the same as a standard one.
 _ALIASES = {("com.microsoft", name, "") for name in ("QuantizeLinear", "DequantizeLinear")}
+_EARLY = {("", "LayerNormalization", "")}  # ONNX Runtime had it before the standard did.
 _ON_MAPS = {("ai.onnx.ml", name, "") for name in ("ZipMap", "CastMap", "DictVectorizer")}
 
 
@@ -108,7 +109,7 @@ class Scope:
         attrs = self._attributes(statement)
         if function := self.functions.get(statement.key):
             return self.call(function, self._inputs(statement), attrs, origin)
-        if statement.key in _ALIASES:
+        if statement.key in _ALIASES or (statement.key in _EARLY and not schema(name, opset)):
             return self._compute(statement, NEWEST_OPSET, attrs)
         if domain or not schema(name, opset):
             if expand := self.expansions.get(statement.key):
