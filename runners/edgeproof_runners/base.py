@@ -10,6 +10,8 @@ from typing import Any, Literal, Protocol
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
+Values = Literal["measured", "simulated", "emulated"]
+"""How outputs were had: from the target's runtime, our model of its precision, or an emulator."""
 
 
 class DeviceError(Exception):
@@ -29,6 +31,10 @@ class Job:
     """How many timed runs to make on the first sample; 0 asks for outputs only."""
     accumulate: Literal["fp16", "fp32"] = "fp16"
     """What LiteRT's GPU adds products up in, while its values are in half precision."""
+    fallback: frozenset[str] = frozenset()
+    """The nodes that are predicted off the accelerator, which a simulation leaves as they are."""
+    times_only: bool = False
+    """Whether the outputs go unread, so that a simulation would be wasted."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,7 @@ class Measurement:
     """Results to keep beside the report, such as an engine."""
     software_timings: Timings | None = None
     """Times from a software GPU or an emulator. They are no latency, and no gate may read them."""
+    values: Values = "measured"
 
     def warned(self, warning: str) -> Measurement:
         return replace(self, warnings=(*self.warnings, warning))

@@ -101,7 +101,7 @@ def test_names_stay_text_in_json_xml_markdown_and_the_terminal(hostile_results):
     cases = ElementTree.parse(folder / "junit.xml").iter("testcase")
     assert f"relative_l2 of {SPELT_OUT}" in [case.get("name") for case in cases]
     rows = table_rows(edgeproof("compare", folder, folder))
-    assert [f"relative_l2 of {SPELT_OUT}", "0", "0", "+0.0 %", "pass"] in rows
+    assert [f"relative_l2 of {SPELT_OUT}", "+0.0 %", "pass"] in [[r[0], *r[3:]] for r in rows]
     assert f'CumSum "{SPELT_OUT}"' in said
     assert said.replace("\n", "").isprintable()
 

@@ -70,7 +70,7 @@ def save_onnx(graph: Graph, path: Path, opset: int) -> None:
     model, weights = _Writer(opset, Names.of(graph)).model(graph)
     if sum(data.nbytes for data in weights.values()) > _MAX_INLINE_BYTES:
         with path.with_name(f"{path.name}.data").open("wb") as file:
-            model.graph.initializer.extend(_external(*item, file) for item in weights.items())
+            model.graph.initializer.extend(external_tensor(*item, file) for item in weights.items())
         weights = {}
     with path.open("wb") as file:
         write_model(file, model, [(_header(*item), item[1]) for item in weights.items()])
@@ -80,7 +80,8 @@ def _header(name: str, data: Array) -> onnx.TensorProto:
     return onnx.TensorProto(name=name, data_type=element_type(data.dtype), dims=data.shape)
 
 
-def _external(name: str, data: Array, file: BinaryIO) -> onnx.TensorProto:
+def external_tensor(name: str, data: Array, file: BinaryIO) -> onnx.TensorProto:
+    """Append the data to a file beside the model."""
     file.write(bytes(-file.tell() % _PAGE))
     tensor = _header(name, data)
     tensor.data_location = tensor.EXTERNAL

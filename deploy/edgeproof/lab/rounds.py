@@ -51,7 +51,9 @@ class _Model:
 
     def time(self, runner: Runner, scratch: Path, runs: int) -> Measurement:
         stages = self.stages.with_deployment(runs=runs)
-        return stages.measure(runner, self.artifact, scratch, stages.samples.only([0]))
+        return stages.measure(
+            runner, self.artifact, scratch, stages.samples.only([0]), times_only=True
+        )
 
     def side(self, measurement: Measurement, rounds_ms: Sequence[float]) -> Side:
         evidence = self.stages.check(self.artifact, measurement, self.folder.scratch("reference"))
@@ -82,6 +84,7 @@ class _File:
             settings.warmup,
             runs,
             settings.accumulate,
+            times_only=True,
         )
         return runner.run(job)
 

@@ -77,6 +77,7 @@ def _with_evidence(
         report,
         notes=(*report.notes, *(note for note in evidence.notes if note.node not in noted)),
         runtime=run.runtime,
+        values=run.values,
         reference=stages.reference.description,
         accuracy=evidence.accuracy,
         host_accuracy=stages.accuracy(artifact, evidence.expected, host) if host else (),

@@ -113,6 +113,7 @@ class Stages:
         samples: Iterable[Arrays] | None = None,
         *,
         timed: bool = True,
+        times_only: bool = False,
     ) -> Measurement:
         """Run the job's samples, or others in the source's form. Outputs are in the file's."""
         plan, deployment = self.plan, self.request.deployment
@@ -133,6 +134,8 @@ class Stages:
             warmup,
             runs,
             deployment.accumulate,
+            fallback=frozenset(n.name for n in artifact.placement.nodes if not n.accelerated),
+            times_only=times_only,
         )
         return artifact.run(runner, job) if isinstance(artifact, ReadyFile) else runner.run(job)
 

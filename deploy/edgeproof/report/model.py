@@ -14,6 +14,7 @@ from edgeproof.errors import Finding
 from edgeproof.graph.cost import Costs
 from edgeproof.graph.ports import Port
 from edgeproof.profile.base import Place, Precision, TargetName
+from edgeproof_runners.base import Values
 
 FORMAT = 1
 
@@ -114,6 +115,8 @@ class Report:
     outputs: tuple[Port, ...]
     notes: tuple[Finding, ...] = ()
     runtime: str = ""
+    values: Values = "measured"
+    """Whether the outputs came from the target's runtime, a simulation or an emulator."""
     reference: str = ""
     state: dict[str, Any] = field(default_factory=dict)
     throttled: bool = False

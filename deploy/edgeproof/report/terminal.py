@@ -25,8 +25,7 @@ def summary(report: Report, folder: Path) -> str:
     if report.on:
         blocks += ["", _gates(report.checks)]
     word = click.style(report.verdict.upper(), fg=COLOURS[report.verdict], bold=True)
-    reason = wording.tally(report) if report.on else "converted only"
-    return "\n".join([*blocks, "", f"{word}  {reason}"])
+    return "\n".join([*blocks, "", f"{word}  {wording.conclusion(report)}"])
 
 
 def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:

@@ -36,6 +36,14 @@ def tally(report: Report) -> str:
     )
 
 
+def conclusion(report: Report) -> str:
+    """What stands beside the verdict: the gates, how values were had, and where the model runs."""
+    gates = tally(report) if report.on else "converted only"
+    gates += "" if report.values == "measured" else f", on {report.values} values"
+    where = placement(report.placement)
+    return f"{gates}; {where if is_known(report.placement) else 'placement unknown'}"
+
+
 def gate_name(check: Check) -> str:
     return check.gate if check.output is None else f"{check.gate} of {check.output}"
 
@@ -53,10 +61,14 @@ def is_known(placed: Placement) -> bool:
 def placement(placed: Placement) -> str:
     if not is_known(placed):
         return "unknown"
+    if placed.fallback_nodes and not placed.partitions:
+        return f"nothing on the {placed.accelerator} ({placed.evidence})"
     if not placed.fallback_nodes:
         where = f"wholly on the {placed.accelerator}"
     else:
         where = f"{plural(placed.fallback_nodes, 'node')} off the {placed.accelerator}"
+        if on := sum(node.accelerated for node in placed.nodes):
+            where += f" and {on} on it"
     return f"{where}, in {plural(placed.partitions, 'partition')} ({placed.evidence})"
 
 

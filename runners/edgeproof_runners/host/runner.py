@@ -18,7 +18,7 @@ from edgeproof_runners.spool import Spool
 
 _NO_DRIVER = (
     "This machine has no Vulkan driver that the GPU delegate can use, so the model ran on the CPU "
-    "in float32 and its placement is only predicted. Install your GPU's Vulkan driver, or run "
+    "and its placement is only predicted. Install your GPU's Vulkan driver, or run "
     "`make lavapipe` in edgeproof's folder for a software one."
 )
 _DYNAMIC = "it takes no model with a tensor whose size depends on the data"

@@ -40,6 +40,11 @@ class Hints:
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The source's node name and operator, for each node that has others."""
 
+    @classmethod
+    def of(cls, model: Any) -> Hints:
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        return cls(**json.loads(metadata.get(_HINTS_KEY, "{}")))
+
     def append_to(self, model: Path) -> None:
         import onnx
 
@@ -80,13 +85,12 @@ class Model:
         entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
         data = sorted({path.parent / entry.value for entry in entries if entry.key == "location"})
         weights = {tensor.name for tensor in graph.initializer}
-        metadata = {entry.key: entry.value for entry in proto.metadata_props}
         return cls(
             (path, *data),
             tuple(_tensor(value) for value in graph.input if value.name not in weights),
             tuple(map(_tensor, graph.output)),
             {node.name or f"node_of_{node.output[0]}": node.op_type for node in graph.node},
-            Hints(**json.loads(metadata.get(_HINTS_KEY, "{}"))),
+            Hints.of(proto),
         )
 
     @property

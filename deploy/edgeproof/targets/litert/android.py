@@ -37,9 +37,10 @@ def runner(request: Request, place: Place) -> Runner:
         from edgeproof_runners.adb import AdbRunner
 
         return AdbRunner(**LiteRtSettings.of(request).adb.model_dump())
+    from edgeproof.targets.litert.simulation import HalfSimulation
     from edgeproof_runners.host import HostRunner
 
-    return HostRunner(gpu=place == "host")
+    return HalfSimulation(HostRunner(gpu=place == "host"))
 
 
 def observe(artifact: Artifact, measurement: Measurement) -> Placement:

@@ -14,9 +14,11 @@ def runner(settings: TensorRtSettings, place: Place) -> Runner:
     if place == "device":
         return _Refusing(_device_runner(settings))
     from edgeproof.targets.tensorrt.int8.simulate import Int8Simulation
+    from edgeproof.targets.tensorrt.simulate import HalfSimulation
     from edgeproof_runners.nvidia.onnx_runtime import OnnxRuntimeRunner
 
-    return Int8Simulation(OnnxRuntimeRunner(timed=place == "host-cpu"))
+    timed, typed = place == "host-cpu", settings.tensorrt.typed_graph
+    return Int8Simulation(HalfSimulation(OnnxRuntimeRunner(timed=timed), typed=typed, timed=timed))
 
 
 def observe(artifact: Artifact, measurement: Measurement) -> Placement:

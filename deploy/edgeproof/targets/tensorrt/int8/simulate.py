@@ -29,8 +29,7 @@ class Int8Simulation(Wrapper):
         onnx.save(model, path, save_as_external_data=job.model.with_suffix(".onnx.data").exists())
         del model
         # A simulation's time is nobody's latency.
-        measurement = self.inner.run(replace(job, model=path, warmup=0, runs=0))
-        return replace(measurement, runtime=f"int8 simulated in {measurement.runtime}")
+        return replace(self.inner.run(replace(job, model=path, runs=0)), values="simulated")
 
 
 def simulate(graph: onnx.GraphProto, scales: Mapping[str, float]) -> None:
