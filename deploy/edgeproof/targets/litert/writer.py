@@ -1,4 +1,8 @@
-"""The .tflite file: a flatbuffer for the structure, and the weights streamed after it."""
+"""The .tflite file: its structure is packed, and the weights are streamed after that.
+
+A flatbuffer's vectors may lie anywhere after the table that names them, so the weights are part
+of it, where every reader finds them. Only a file past its 2 GiB has them by offset instead.
+"""
 
 import math
 import struct
@@ -11,10 +15,12 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgeproof.graph.weights import Written
 from edgeproof.targets.litert.program import DYNAMIC, Operator, Program, Tensor, tensor_names
+from edgeproof.targets.litert.versions import oldest_runtime, version
 
 SIGNATURE = "serving_default"
 _ALIGNMENT = 64
-_OFFSET_SLOT = 6  # Buffer.offset, which is only known once the structure is packed.
+_DATA_SLOT, _OFFSET_SLOT = 4, 6  # Of a Buffer. Where it lies is known once the structure is packed.
+_MAX_INSIDE_BYTES = (2 << 30) - (64 << 20)  # The rest is room for the structure.
 # Shape inputs are read from the flatbuffer itself by some tools, so small constants stay in it.
 _MAX_INLINE_BYTES = 256
 
@@ -25,7 +31,6 @@ _OPTIONS = {
     **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), "Reducer"),
 }
 _TABLES = {name.upper(): name for name in vars(schema.BuiltinOptions) if name.endswith("Options")}
-_VERSIONS = {"BROADCAST_TO": 2, "DEQUANTIZE": 3, "TRANSPOSE_CONV": 3}
 
 
 def write(program: Program, path: Path) -> None:
@@ -35,12 +40,22 @@ def write(program: Program, path: Path) -> None:
     with path.open("wb") as file:
         file.seek(len(structure))
         for index, tensor in model.appended.items():
-            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.write(bytes(-(file.tell() + 4) % _ALIGNMENT))
             table = root.Buffers(index)._tab
-            struct.pack_into("<Q", structure, table.Pos + table.Offset(_OFFSET_SLOT), file.tell())
+            if model.weights_inside:
+                slot = table.Pos + table.Offset(_DATA_SLOT)
+                struct.pack_into("<I", structure, slot, file.tell() - slot)
+            else:
+                slot = table.Pos + table.Offset(_OFFSET_SLOT)
+                struct.pack_into("<Q", structure, slot, file.tell() + 4)
+            file.write(struct.pack("<I", _size(tensor) if model.weights_inside else 0))
             file.write(_bytes(tensor).data)
         file.seek(0)
         file.write(structure)
+
+
+def _size(tensor: Tensor) -> int:
+    return math.prod(tensor.shape) * tensor.dtype.itemsize
 
 
 def _bytes(tensor: Tensor) -> Any:
@@ -58,12 +73,17 @@ class _InlineBuffer(schema.BufferT):  # type: ignore[misc]
 class _Model:
     def __init__(self, main: Program) -> None:
         self.programs = list(dict.fromkeys(main.with_subgraphs()))
-        self.codes: dict[str, int] = {}
+        self.codes: dict[tuple[str, int], int] = {}
         self.buffers = [schema.BufferT()]
         self.buffer_of: dict[Tensor, int] = {}
         self.written: Written[Tensor] = Written()
         self.appended: dict[int, Tensor] = {}
         subgraphs = [self._subgraph(program) for program in self.programs]
+        sizes = (_size(tensor) + _ALIGNMENT for tensor in self.appended.values())
+        self.weights_inside = sum(sizes) < _MAX_INSIDE_BYTES
+        if self.weights_inside:
+            for index in self.appended:
+                self.buffers[index] = schema.BufferT(data=np.empty(0, np.uint8))
         signature = schema.SignatureDefT(
             inputs=list(map(schema.TensorMapT, main.inputs, subgraphs[0].inputs)),
             outputs=list(map(schema.TensorMapT, main.outputs, subgraphs[0].outputs)),
@@ -71,9 +91,10 @@ class _Model:
         )
         self.root = schema.ModelT(
             version=3,
-            operatorCodes=list(map(_operator_code, self.codes)),
+            operatorCodes=[_operator_code(*code) for code in self.codes],
             subgraphs=subgraphs,
             description="edgeproof",
+            metadata=[self._oldest_runtime()],
             buffers=self.buffers,
             signatureDefs=[signature],
         )
@@ -82,6 +103,12 @@ class _Model:
         builder = flatbuffers.Builder(1 << 16)
         builder.Finish(self.root.Pack(builder), b"TFL3")
         return bytearray(builder.Output())
+
+    def _oldest_runtime(self) -> Any:
+        major, minor = oldest_runtime(o for program in self.programs for o in program.operators)
+        text = f"{major}.{minor}.0".encode().ljust(16, b"\0")
+        self.buffers.append(_InlineBuffer(data=np.frombuffer(text, np.uint8)))
+        return schema.MetadataT(name="min_runtime_version", buffer=len(self.buffers) - 1)
 
     def _subgraph(self, program: Program) -> Any:
         names = tensor_names(program)
@@ -113,7 +140,7 @@ class _Model:
             return 0
         tensor = self.written.first(tensor.data, tensor.dtype, tensor)
         if tensor not in self.buffer_of:
-            size = math.prod(tensor.shape) * tensor.dtype.itemsize
+            size = _size(tensor)
             if size <= _MAX_INLINE_BYTES:
                 buffer = _InlineBuffer(data=_bytes(tensor))
             else:
@@ -125,7 +152,7 @@ class _Model:
 
     def _operator(self, operator: Operator, index: dict[Tensor, int]) -> Any:
         entry = schema.OperatorT(
-            opcodeIndex=self.codes.setdefault(operator.code, len(self.codes)),
+            opcodeIndex=self.codes.setdefault((operator.code, version(operator)), len(self.codes)),
             inputs=[index[tensor] for tensor in operator.inputs],
             outputs=[index[tensor] for tensor in operator.outputs],
         )
@@ -140,8 +167,8 @@ class _Model:
         return entry
 
 
-def _operator_code(name: str) -> Any:
+def _operator_code(name: str, number: int) -> Any:
     code = getattr(schema.BuiltinOperator, name)
     return schema.OperatorCodeT(
-        builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=_VERSIONS.get(name, 1)
+        builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=number
     )

@@ -1,7 +1,7 @@
 """LiteRT's GPU delegate. Each workaround is applied only where its fault could strike."""
 
 from edgeproof.targets.litert.accelerator import Accelerator, Fault
-from edgeproof.targets.litert.gpu import constants, int8, lanes, merging, nodes
+from edgeproof.targets.litert.gpu import constants, int8, lanes, masks, merging, nodes
 from edgeproof.targets.litert.gpu.rules import RULES
 
 GPU = Accelerator(
@@ -56,6 +56,7 @@ GPU = Accelerator(
             "Most operators that read one tensor twice are rejected, or crash the delegate",
             merging.separate_twins,
         ),
+        Fault("The delegate turns down a STRIDED_SLICE of booleans", masks.slice_as_numbers),
     ),
     program_faults=(
         Fault(
