@@ -34,6 +34,7 @@ test-tools: .venv/dev-installed
 	$(OPTIONAL).ci/fetch-adb .tools/adb
 	$(OPTIONAL).ci/fetch-conda .tools/actionlint actionlint
 	$(OPTIONAL)tests/support/nvidia/install $(BIN)/python
+	$(OPTIONAL)tests/support/install-runtimes $(BIN)/python
 	$(OPTIONAL).ci/install-qnn .tools/qnn $(BIN)/python
 
 .venv/base-installed: pyproject.toml

@@ -77,12 +77,11 @@ def _vulkan() -> Need:
 
 
 def _phone_runner() -> Need:
-    from edgeproof_runners.adb import kit
-    from edgeproof_runners.base import DeviceError
+    from edgeproof_runners.adb import compiler, kit
     from edgeproof_runners.nvidia.needs import Need
 
-    remedy = "edgeproof build-runner --ndk PATH_TO_THE_NDK"
-    try:
-        return Need("runner", True, str(kit.files("arm64-v8a")[0].parent), remedy)
-    except DeviceError:
-        return Need("runner", False, "not built for arm64-v8a", remedy)
+    program = kit.program("arm64-v8a")
+    if program.exists():
+        return Need("runner", True, str(program), compiler.INSTALL)
+    detail = "built on first use" if compiler.has_zig() else "no compiler for it"
+    return Need("runner", compiler.has_zig(), detail, compiler.INSTALL)

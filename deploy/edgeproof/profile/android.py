@@ -6,10 +6,14 @@ from pydantic import Field, PositiveInt
 
 from edgeproof.profile.base import Section
 
+RELEASE = r"^\d+\.\d+\.\d+$"
+
 
 class LiteRt(Section):
     """The LiteRT runtime that the app ships."""
 
+    version: str | None = Field(default=None, pattern=RELEASE)
+    """The version to measure on the phone, 2.1.6 or later. The default is this host's."""
     native_prelu: bool = True
     """Whether its GPU delegate takes PRELU."""
 

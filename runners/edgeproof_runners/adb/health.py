@@ -11,6 +11,8 @@ from edgeproof_runners.adb.client import Phone
 
 _log = logging.getLogger(__name__)
 _POLL_S = 5
+_SENSOR = r"mValue=(-?[\d.]+), mType=(-?\d+),.*?mName=([^,}]+)"
+_NOT_DEGREES = ("6", "7", "8")  # The battery's voltage, current and charge.
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,11 @@ class Health:
     def parse(cls, thermal: str, battery: str) -> Health:
         # The block of cached temperatures before this one can be hours old.
         current = re.search(r"^Current temperatures from HAL:\n((?:[ \t].*\n)*)", thermal, re.M)
-        sensors = re.findall(r"mValue=(-?[\d.]+),.*?mName=([^,}]+)", current[1] if current else "")
+        sensors = re.findall(_SENSOR, current[1] if current else "")
         tenths = _integer("temperature", battery)
         return cls(
             _integer("Thermal Status", thermal),
-            {name: float(value) for value, name in sensors},
+            {name: float(value) for value, kind, name in sensors if kind not in _NOT_DEGREES},
             _integer("level", battery),
             None if tenths is None else tenths / 10,
             plugged_in="powered: true" in battery,

@@ -1,98 +1,118 @@
-"""The files that a phone needs: our C runner, built with the user's NDK, and LiteRT's libraries."""
+"""The files that a phone needs: our C runner, and the libraries of one version of LiteRT."""
 
 import hashlib
 import http.client
 import logging
 import shutil
-import subprocess
 import tempfile
 import urllib.request
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version as installed
 from pathlib import Path
 
 import platformdirs
 
+from edgeproof_runners.adb import compiler
 from edgeproof_runners.base import DeviceError
+from edgeproof_runners.lock import device_lock
 
 _log = logging.getLogger(__name__)
 
-SOURCE = Path(__file__).parent / "c" / "runner.c"
-FLAGS = ("-std=gnu11", "-O2", "-pthread", "-ldl")
-_ABIS = {  # ABI: (the NDK's compiler, the folder among LiteRT's binaries)
-    "arm64-v8a": ("aarch64-linux-android24-clang", "android_arm64"),
-    "x86_64": ("x86_64-linux-android24-clang", "android_x86_64"),
-}
 _BINARIES = "https://storage.googleapis.com/litert/binaries"
+_FOLDERS = {"arm64-v8a": "android_arm64", "x86_64": "android_x86_64"}
 _RUNTIME, _ACCELERATOR = "libLiteRt.so", "libLiteRtClGlAccelerator.so"
+_VERSION = "version"
 
 
-def files(abi: str) -> list[Path]:
-    if abi not in _ABIS:
-        raise DeviceError(f'the phone\'s ABI is "{abi}"; edgeproof runs on {" and ".join(_ABIS)}')
-    if not _folder(abi).is_dir():
+@dataclass(frozen=True)
+class Kit:
+    program: Path
+    libraries: tuple[Path, ...]
+    version: str
+    """A library does not hold its version, so this is the one that it was fetched or given as."""
+
+
+def get(abi: str, version: str | None = None) -> Kit:
+    """What is missing is built or downloaded. The default version is that of this host's wheel."""
+    if abi not in _FOLDERS:
         raise DeviceError(
-            "the program that runs on the phone is not built for this version of edgeproof. "
-            f"Run `edgeproof build-runner --abi {abi} --ndk PATH_TO_THE_NDK` once."
+            f'the phone\'s ABI is "{abi}"; edgeproof runs on {" and ".join(_FOLDERS)}'
         )
-    return sorted(_folder(abi).iterdir())
+    folder = library_folder(abi, version)
+    with device_lock("the runner's cache"):
+        if not program(abi).exists():
+            build(abi)
+        if not folder.exists():
+            download(abi, version)
+    return Kit(program(abi), tuple(sorted(folder.glob("*.so"))), (folder / _VERSION).read_text())
 
 
-def build(ndk: Path, abi: str, libraries: Path | None = None) -> Path:
-    """Make the kit, whole or not at all. Without `libraries`, they are downloaded from Google."""
-    folder = _folder(abi)
+def program(abi: str) -> Path:
+    """Named for its source, so that an upgrade never runs an old one."""
+    source = b"".join(path.read_bytes() for path in sorted(compiler.SOURCE.parent.glob("*.[ch]")))
+    return _cache(abi) / f"runner-{hashlib.sha256(source).hexdigest()[:8]}" / "runner"
+
+
+def library_folder(abi: str, version: str | None = None) -> Path:
+    return _cache(abi) / f"litert-{version or installed('ai-edge-litert')}"
+
+
+def build(abi: str, ndk: Path | None = None) -> Path:
+    _log.info("Building the phone's runner")
+    with _staged(program(abi).parent) as staged:
+        if ndk:
+            compiler.with_ndk(ndk, abi, staged / "runner")
+        else:
+            compiler.with_zig(abi, staged / "runner")
+    return program(abi)
+
+
+def copy(abi: str, libraries: Path, version: str | None = None) -> None:
+    with _staged(library_folder(abi, version)) as staged:
+        for pattern in (_RUNTIME, "libLiteRt*Accelerator.so"):
+            found = list(libraries.glob(pattern))
+            if not found:
+                raise DeviceError(
+                    f"{libraries} has no {pattern}; it needs {_RUNTIME} and {_ACCELERATOR}"
+                )
+            for library in found:
+                shutil.copyfile(library, staged / library.name)
+        (staged / _VERSION).write_text(version or "unknown")
+
+
+def download(abi: str, version: str | None = None) -> None:
+    release = version or installed("ai-edge-litert")
+    with _staged(library_folder(abi, version)) as staged:
+        for name in (_RUNTIME, _ACCELERATOR):
+            url = f"{_BINARIES}/{release}/{_FOLDERS[abi]}/{name}"
+            _log.info("Downloading %s", url)
+            try:
+                with urllib.request.urlopen(url, timeout=60) as response:
+                    content = response.read()
+            except (OSError, http.client.HTTPException) as error:
+                raise DeviceError(
+                    f"cannot download {url}: {error}\n"
+                    f"  Put {_RUNTIME} and {_ACCELERATOR} in a folder, and run `edgeproof "
+                    f"build-runner --abi {abi} --litert {release} --libraries FOLDER`. "
+                    "Or name a published version as `litert.version` in the device profile."
+                ) from None
+            (staged / name).write_bytes(content)
+        (staged / _VERSION).write_text(release)
+
+
+def _cache(abi: str) -> Path:
+    return platformdirs.user_cache_path("edgeproof") / "android" / abi
+
+
+@contextmanager
+def _staged(folder: Path) -> Iterator[Path]:
+    """The folder is replaced whole or not at all."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
-        staged = Path(temporary, "kit")
+        staged = Path(temporary, "staged")
         staged.mkdir()
-        _compile(ndk, abi, staged / "runner")
-        if libraries:
-            _copy(libraries, staged)
-        else:
-            for name in (_RUNTIME, _ACCELERATOR):
-                _download(abi, staged / name)
+        yield staged
         shutil.rmtree(folder, ignore_errors=True)
-        return staged.rename(folder)
-
-
-def _folder(abi: str) -> Path:
-    """Named for all that it is made from, so that an upgrade never runs an old kit."""
-    source = b"".join(path.read_bytes() for path in sorted(SOURCE.parent.glob("*.[ch]")))
-    name = f"{abi}-litert-{version('ai-edge-litert')}-{hashlib.sha256(source).hexdigest()[:8]}"
-    return platformdirs.user_cache_path("edgeproof") / "android" / name
-
-
-def _compile(ndk: Path, abi: str, program: Path) -> None:
-    pattern = f"toolchains/llvm/prebuilt/*/bin/{_ABIS[abi][0]}"
-    compiler = next(ndk.absolute().glob(pattern), None)
-    if compiler is None:
-        raise DeviceError(f"{ndk} is not an Android NDK: it has no {pattern}")
-    done = subprocess.run(
-        [compiler, SOURCE, "-o", program, *FLAGS], capture_output=True, errors="replace"
-    )
-    if done.returncode:
-        raise DeviceError(f"{compiler} could not build the runner:\n{done.stderr}")
-
-
-def _copy(libraries: Path, staged: Path) -> None:
-    for pattern in (_RUNTIME, "libLiteRt*Accelerator.so"):
-        found = list(libraries.glob(pattern))
-        if not found:
-            raise DeviceError(
-                f"{libraries} has no {pattern}; it needs {_RUNTIME} and {_ACCELERATOR}"
-            )
-        for library in found:
-            shutil.copyfile(library, staged / library.name)
-
-
-def _download(abi: str, library: Path) -> None:
-    url = f"{_BINARIES}/{version('ai-edge-litert')}/{_ABIS[abi][1]}/{library.name}"
-    _log.info("Downloading %s", url)
-    try:
-        with urllib.request.urlopen(url, timeout=60) as response:
-            content = response.read()
-    except (OSError, http.client.HTTPException) as error:
-        raise DeviceError(
-            f"cannot download {url}: {error}\n"
-            f"  Put {_RUNTIME} and {_ACCELERATOR} in a folder, and name it with --libraries."
-        ) from None
-    library.write_bytes(content)
+        staged.rename(folder)

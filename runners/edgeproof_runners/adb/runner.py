@@ -7,12 +7,11 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
-from importlib.metadata import version
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from edgeproof_runners import litert
-from edgeproof_runners.adb import discovery, health, kit
+from edgeproof_runners.adb import discovery, health, kit, log
 from edgeproof_runners.adb.client import Phone
 from edgeproof_runners.adb.workspace import GpuRefused, Result, Workspace, workspace
 from edgeproof_runners.base import Arrays, DeviceError, Job, Measurement
@@ -24,11 +23,12 @@ _log = logging.getLogger(__name__)
 
 # The CPU can be far slower than the GPU, and only its median is wanted.
 _BASELINE_WARMUP, _BASELINE_RUNS = 2, 10
+_NO_PLACEMENT = "This build of LiteRT does not say where the nodes ran, so placement is predicted."
 
 
 @dataclass
 class AdbRunner:
-    """The fields are those of a device profile's `adb` section."""
+    """The fields are those of a device profile's `adb` section, and its `litert.version`."""
 
     serial: str | None = None
     properties: Mapping[str, str] = field(default_factory=dict)
@@ -37,12 +37,13 @@ class AdbRunner:
     cool_down_s: float = 120
     timeout_s: float = 600
     folder: str = "/data/local/tmp"
+    version: str | None = None
 
     def __enter__(self) -> AdbRunner:
         phones = discovery.attached(self.serial or os.environ.get("ANDROID_SERIAL"))
         self._found = discovery.choose(phones, self.properties)
         self._phone = Phone(self._found.serial, self.timeout_s)
-        self._kit = kit.files(self._found.properties.get("ro.product.cpu.abi", ""))
+        self._kit = kit.get(self._found.properties.get("ro.product.cpu.abi", ""), self.version)
         # adb's serial differs between USB and Wi-Fi, and the phone's own does not.
         identity = self._found.properties.get("ro.serialno") or self._found.serial
         self._held = ExitStack()
@@ -57,8 +58,10 @@ class AdbRunner:
         samples = Spool(job.scratch / "inputs", job.samples)
         with workspace(self._phone, PurePosixPath(self.folder, "edgeproof"), job.scratch) as space:
             _log.info("Uploading to %s", self._found.serial)
-            for file in self._kit:
-                space.install(file, file.name)
+            space.install(self._kit.program, "runner")
+            self._hashes = {
+                file.name: space.install(file, file.name) for file in self._kit.libraries
+            }
             space.install(job.model, "model.tflite")
             space.send(samples)
             measurement = self._measure(space, job, samples)
@@ -76,30 +79,37 @@ class AdbRunner:
         try:
             result = self._execute(space, self.accelerator, job, len(samples))
             delegation, warnings = result.delegation, litert.warnings(result.log)
+            if delegation is None and self.accelerator != "cpu":
+                warnings += (_NO_PLACEMENT,)
         except GpuRefused as refusal:
             if self.accelerator == "gpu":
                 raise
             result = self._execute(space, "cpu", job, len(samples))
-            delegation, warnings = litert.refused(result.delegation.total, refusal.reason)
+            total = result.delegation.total if result.delegation else result.operators
+            delegation, warnings = litert.refused(total, refusal.reason)
         after = health.read(self._phone)
-        unit = "GPU delegate" if delegation.accelerated else "CPU"
+        on_gpu = delegation.accelerated > 0 if delegation else self.accelerator != "cpu"
+        back_end = log.back_end(result.log) if on_gpu else None
+        if back_end == "OpenGL":
+            warnings += (log.OPENGL,)
+        unit = "GPU delegate" + f" ({back_end})" * bool(back_end) if on_gpu else "CPU"
         measurement = Measurement(
             f"LiteRT {unit} on {self._found.model} ({self._found.soc})",
             Spool(job.scratch / "outputs", space.outputs(result, samples)),
             result.timings,
             delegation,
             result.peak_memory_bytes,
-            self._identity() | {"before": asdict(before), "after": asdict(after)},
+            self._identity()
+            | {"back_end": back_end, "before": asdict(before), "after": asdict(after)},
             (*warnings, *(health.caveats(before, after) if job.runs else ())),
             throttled=bool(job.runs and (before.thermal_status or after.thermal_status)),
         )
-        simulator = self._simulator(result)
+        simulator = self._simulator(result, on_gpu)
         return _without_latency(measurement, simulator) if simulator else measurement
 
     def _execute(self, space: Workspace, accelerator: str, job: Job, samples: int) -> Result:
-        precision = "fp32" if job.precision == "fp32" else "fp16"
         return space.execute(
-            (accelerator, precision, self.cpu_threads, samples, job.warmup, job.runs)
+            (accelerator, litert.gpu_mode(job), self.cpu_threads, samples, job.warmup, job.runs)
         )
 
     def _with_cpu_baseline(self, space: Workspace, job: Job, gpu: Measurement) -> Measurement:
@@ -123,18 +133,19 @@ class AdbRunner:
             return measurement.warned(f"The same file does not run on this host's CPU: {error}")
         return replace(measurement, host_outputs=on_host.outputs)
 
-    def _simulator(self, result: Result) -> str | None:
+    def _simulator(self, result: Result, on_gpu: bool) -> str | None:
         """What stood in for the hardware, if anything did."""
         if any(self._found.properties.get(f"ro.{k}.qemu") == "1" for k in ("boot", "kernel")):
             return "an emulator"
         adapter = litert.adapter(result.log)
-        software = adapter and adapter.software and result.delegation.accelerated
+        software = adapter and adapter.software and on_gpu
         return "a software GPU" if software else None
 
     def _identity(self) -> dict[str, Any]:
         found = self._found
         return {
-            "litert": version("ai-edge-litert"),
+            "litert": self._kit.version,
+            "libraries_sha256": self._hashes,
             "serial": found.serial,
             "model": found.model,
             "soc": found.soc,

@@ -8,13 +8,14 @@ import secrets
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from edgeproof_runners import litert
+from edgeproof_runners.adb import log
 from edgeproof_runners.adb.client import Phone, quote, sha256
 from edgeproof_runners.base import Arrays, Delegation, DeviceError, Timings
 
@@ -38,9 +39,18 @@ class Result:
     log: str
 
     @property
-    def delegation(self) -> Delegation:
-        nodes, on_gpu, partitions = (self.values[k] for k in ("nodes", "gpu_nodes", "partitions"))
-        return Delegation(nodes, on_gpu, partitions, rejections=litert.rejections(self.log))
+    def delegation(self) -> Delegation | None:
+        """None from a library that has no metrics and logs no placement."""
+        if "nodes" in self.values:
+            counts = (self.values[key] for key in ("nodes", "gpu_nodes", "partitions"))
+            found: Delegation | None = Delegation(*counts)
+        else:
+            found = log.delegation(self.log, self.operators)
+        return found and replace(found, rejections=litert.rejections(self.log))
+
+    @property
+    def operators(self) -> int:
+        return self.values["operators"]
 
     @property
     def timings(self) -> Timings | None:
@@ -74,14 +84,15 @@ class Workspace:
     folder: PurePosixPath
     scratch: Path
 
-    def install(self, local: Path, name: str) -> None:
-        """Link a file into the folder, uploading it unless the phone holds the same bytes."""
+    def install(self, local: Path, name: str) -> str:
+        """Link a file into the folder, uploading it unless the phone holds it. Gives its hash."""
         digest = sha256(local)
         kept, link = self.uploads / digest, self.folder / name
         if not self.phone.holds(kept, digest):
             self.phone.push(local, link)
             self.phone.shell(f"{quote('chmod', 755, link)} && {quote('mv', '-f', link, kept)}")
         self.phone.shell(f"{quote('touch', kept)} && {quote('ln', '-s', kept, link)}")
+        return digest
 
     def send(self, samples: Iterable[Arrays]) -> None:
         packed = self.scratch / "inputs.bin"
@@ -138,14 +149,14 @@ def _form(port: dict[str, Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
     return np.dtype(litert.ELEMENT_TYPES[port["type"]]), tuple(port["shape"])
 
 
-def _failure(status: int, log: str, limit_s: int) -> DeviceError:
+def _failure(status: int, text: str, limit_s: int) -> DeviceError:
     if status == _SIGNALLED + signal.SIGALRM:
         return DeviceError(
             f"the run on the phone did not finish in {limit_s} s. If the model is merely slow, "
             "lower `runs`, or raise `adb.timeout_s` in the device profile."
         )
-    rejected = [f"{operator}: {reason}" for operator, reason in litert.rejections(log)]
-    said = "; ".join(rejected + litert.complaints(log) or log.splitlines()[-3:])
+    rejected = [f"{operator}: {reason}" for operator, reason in litert.rejections(text)]
+    said = "; ".join(rejected + litert.complaints(text) or text.splitlines()[-3:])
     if status == _GPU_REFUSED_MODEL:
         return GpuRefused(said)
     if status > _SIGNALLED:

@@ -12,6 +12,7 @@ from pathlib import Path
 import ai_edge_litert
 
 from edgeproof_runners.host import vulkan
+from tests.support.components import require
 
 TOOLS = Path(__file__).parents[3] / ".tools" / "adb"
 PROGRAMS = TOOLS / "usr/lib/android-sdk/platform-tools"
@@ -41,6 +42,12 @@ shutdown,1690000000]
 [ro.soc.model]: [Tensor G3]
 """
 
+# As LiteRT's tflite/core/subgraph.cc words it, and minimal_logging_android.cc prints it.
+REPLACING = (
+    "VERBOSE: Replacing {} out of {} node(s) with delegate ({}) node, yielding {} partitions "
+    "for subgraph {} (main)."
+)
+
 # The layouts of AOSP's ThermalManagerService and BatteryService.
 THERMAL = """\
 IsStatusOverride: false
@@ -53,6 +60,9 @@ HAL Ready: true
 Current temperatures from HAL:
 \tTemperature{{mValue=38.5, mType=1, mName=G3D, mStatus=0}}
 \tTemperature{{mValue=31.25, mType=3, mName=VIRTUAL-SKIN, mStatus={status}}}
+\tTemperature{{mValue=4213.0, mType=6, mName=vbat, mStatus=0}}
+\tTemperature{{mValue=-512.0, mType=7, mName=ibat, mStatus=0}}
+\tTemperature{{mValue=83.0, mType=8, mName=soc, mStatus=0}}
 Current cooling devices from HAL:
 \tCoolingDevice{{mValue=0, mType=3, mName=thermal-gpufreq-0}}
 """
@@ -81,6 +91,12 @@ def script(path: Path, body: str) -> Path:
     path.write_text(f"#!/bin/sh\n{body}\n")
     path.chmod(0o755)
     return path
+
+
+def old_litert(version: str) -> Path:
+    folder = TOOLS.parent / "litert" / version / "ai_edge_litert"
+    require(folder.is_dir(), f"no LiteRT {version}: run `make test`")
+    return folder
 
 
 def stand_in_ndk(folder: Path) -> Path:

@@ -8,9 +8,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from edgeproof_runners.adb import kit
+from edgeproof_runners.adb import compiler
 from tests.runners import tiny_tflite as tiny
-from tests.runners.adb.fake_phone import LITERT, STRICT, driver_environment
+from tests.runners.adb.fake_phone import LITERT, STRICT, driver_environment, old_litert
 from tests.support.components import require
 
 SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-static-libasan"]
@@ -20,7 +20,9 @@ SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all",
 def program(tmp_path_factory):
     require(shutil.which("gcc"), "no gcc")
     path = tmp_path_factory.mktemp("c") / "runner"
-    subprocess.run(["gcc", kit.SOURCE, "-o", path, *kit.FLAGS, *STRICT, *SANITIZERS], check=True)
+    subprocess.run(
+        ["gcc", compiler.SOURCE, "-o", path, *compiler.FLAGS, *STRICT, *SANITIZERS], check=True
+    )
     return path
 
 
@@ -65,6 +67,7 @@ def run(program, folder):
     [
         ("whole", "gpu", "fp32", 2),
         ("whole", "gpu", "fp16", 2),
+        ("whole", "gpu", "fp16+fp32", 2),
         ("part", "gpu+cpu", "fp32", 2),
         ("part", "gpu+cpu", "fp16", 2),
         ("whole", "cpu", "fp16", 0),
@@ -83,6 +86,30 @@ def test_each_mode(gpu_runner, run, folder, name, accelerator, precision, on_gpu
         np.concatenate([function(x).ravel() for x in tiny.SAMPLES]),
         rtol=1e-6 if precision == "fp32" else 1e-3,
     )
+
+
+@pytest.mark.parametrize("version", ["2.1.6", "2.2.0", "2.3.0"])
+def test_libraries_from_before_the_metrics_run(gpu_runner, run, folder, version):
+    for library in list(folder.glob("*.so")):
+        library.unlink()
+        library.symlink_to(old_litert(version) / library.name)
+    done = run("gpu fp32 1 1 0 0 60")
+    assert done.returncode == 0, done.stderr
+    result = json.loads((folder / "result.json").read_text())
+    assert (result["operators"], "nodes" in result) == (2, False)
+    outputs = np.fromfile(folder / "outputs.bin", np.float32)
+    np.testing.assert_allclose(outputs, abs(tiny.X).ravel() / 3, rtol=1e-6)
+
+
+def test_the_loader_says_why_an_accelerator_does_not_load(run, folder):
+    """LiteRT's gpu_registry.cc drops that reason."""
+    (folder / "libLiteRtWebGpuAccelerator.so").unlink()
+    source = "void clFromTheVendor(void); void start(void) { clFromTheVendor(); }"
+    command = ["gcc", "-shared", "-x", "c", "-", "-o", folder / "libLiteRtClGlAccelerator.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    done = run("gpu+cpu fp32 1 1 0 0 60")
+    assert done.returncode == 1
+    assert "undefined symbol: clFromTheVendor" in done.stderr.splitlines()[-1]
 
 
 def empty_library(folder):

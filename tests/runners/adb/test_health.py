@@ -6,7 +6,8 @@ from tests.runners.adb.fake_phone import BATTERY, THERMAL
 COOL = THERMAL.format(status=0)
 
 
-def test_current_values_are_read_and_not_cached_ones():
+def test_current_temperatures_are_read_and_not_cached_ones_or_the_batterys_volts():
+    """Types 6 to 8 are BCL_VOLTAGE, BCL_CURRENT and BCL_PERCENTAGE in AOSP's Temperature.java."""
     assert Health.parse(THERMAL.format(status=2), BATTERY) == Health(
         thermal_status=2,
         temperatures_c={"G3D": 38.5, "VIRTUAL-SKIN": 31.25},

@@ -1,6 +1,8 @@
 import functools
 import http.server
+import re
 import shutil
+import subprocess
 import threading
 from importlib.metadata import version
 
@@ -8,12 +10,21 @@ import pytest
 from click.testing import CliRunner
 
 from edgeproof.cli import main
-from edgeproof_runners.adb import kit
+from edgeproof_runners.adb import compiler, kit
 from edgeproof_runners.base import DeviceError
 from tests.runners.adb.fake_phone import stand_in_ndk
 from tests.support.components import require
 
 LIBRARIES = ["libLiteRt.so", "libLiteRtClGlAccelerator.so"]
+
+# In bionic's libc.map.txt and libdl.map.txt by API 24, and passing nothing that musl lays out
+# otherwise. Check both before you add a name.
+BIONIC = """
+__errno __libc_init _exit access alarm calloc clock_gettime dlerror dlopen dlsym fclose ferror
+flock fopen fprintf fputc fputs fread free fwrite getrusage malloc memcmp memcpy memmove memset open
+pthread_create pthread_detach qsort read rewind snprintf stderr strcmp strerror strlen strtol
+vfprintf vsnprintf
+"""
 
 
 @pytest.fixture
@@ -40,17 +51,53 @@ def build(bucket, tmp_path, monkeypatch):
     return lambda *flags: CliRunner().invoke(main, ["build-runner", *map(str, flags)])
 
 
-def test_a_kit_is_whole_or_absent(build, bucket):
-    with pytest.raises(DeviceError, match="edgeproof build-runner"):
-        kit.files("arm64-v8a")
+def test_libraries_are_whole_or_absent(build, bucket):
     assert build().exit_code == 0
     (bucket / LIBRARIES[1]).unlink()
-    failed = build()
+    assert "warning: the runner is built, but cannot download" in build().output
+    failed = build("--litert", version("ai-edge-litert"))
     assert failed.exit_code == 3
     assert "--libraries" in failed.output
-    *libraries, runner = kit.files("arm64-v8a")
-    assert [library.read_text() for library in libraries] == LIBRARIES
-    assert runner.read_bytes().startswith(b"\x7fELF")
+    found = kit.get("arm64-v8a")
+    assert [library.read_text() for library in found.libraries] == LIBRARIES
+    assert found.version == version("ai-edge-litert")
+    assert page_sizes(found.program) == {16384}
+
+
+def test_a_version_is_recorded_only_where_it_is_known(build, bucket):
+    assert build("--libraries", bucket).exit_code == 0
+    assert build("--libraries", bucket, "--litert", "2.1.6").exit_code == 0
+    assert [kit.get("arm64-v8a", v).version for v in (None, "2.1.6")] == ["unknown", "2.1.6"]
+
+
+def readelf(program, flag):
+    return subprocess.check_output(["readelf", "--wide", flag, program], text=True)
+
+
+def page_sizes(program):
+    return {int(n, 16) for n in re.findall(r"^ +LOAD .* (\w+)$", readelf(program, "-l"), re.M)}
+
+
+@pytest.mark.parametrize(("abi", "machine"), [("arm64-v8a", "AArch64"), ("x86_64", "X86-64")])
+def test_first_use_builds_an_android_program_with_no_ndk(build, bucket, abi, machine):
+    require(compiler.has_zig(), "no ziglang")
+    shutil.copytree(bucket, bucket.with_name("android_x86_64"))
+    program = kit.get(abi).program
+    assert re.search(f"Type: +DYN .*\n +Machine: .*{machine}", readelf(program, "-h"))
+    assert page_sizes(program) == {16384}
+    assert "interpreter: /system/bin/linker64" in readelf(program, "-l")
+    dynamic = readelf(program, "-d")
+    assert re.findall(r"Shared library: \[(.*)\]", dynamic) == ["libc.so", "libdl.so"]
+    assert "TEXTREL" not in dynamic
+    assert not re.search("COPY|TLS", readelf(program, "-r"))
+    imports = set(re.findall(r" UND (\S+)", readelf(program, "--dyn-syms")))
+    assert {"__libc_init", "dlopen"} <= imports <= set(BIONIC.split())
+
+
+def test_with_no_compiler_the_extra_is_named(build, monkeypatch):
+    monkeypatch.setattr(compiler, "has_zig", lambda: False)
+    with pytest.raises(DeviceError, match=r"edgeproof\[phone\]"):
+        kit.get("arm64-v8a")
 
 
 @pytest.mark.parametrize(
@@ -64,4 +111,4 @@ def test_the_wrong_folder_is_named(build, tmp_path, flag, message):
 
 def test_a_32_bit_phone_is_refused():
     with pytest.raises(DeviceError, match='ABI is "armeabi-v7a"'):
-        kit.files("armeabi-v7a")
+        kit.get("armeabi-v7a")

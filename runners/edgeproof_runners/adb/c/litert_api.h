@@ -1,4 +1,4 @@
-/* The part of LiteRT's C API that the runner uses, for the version that pyproject.toml pins.
+/* The part of LiteRT's C API that the runner uses, as it has stood since 2.1.6.
  * It is declared here and loaded at run time, so that building takes nothing but a compiler. */
 #ifndef EDGEPROOF_LITERT_API_H
 #define EDGEPROOF_LITERT_API_H
@@ -10,7 +10,7 @@
 typedef void *Handle;
 
 enum { CPU = 1, GPU = 2 };
-enum { FP16 = 1, FP32 = 2 };
+enum { FP16 = 1, FP32 = 2, FP16_WITH_FP32_SUMS = 3 };
 enum { WAIT_DEFAULT = 0, WAIT_PASSIVE = 1 };
 enum { LOCK_READ = 0, LOCK_WRITE = 1 };
 enum { RUNTIME_LIBRARY_DIR = 22, STRING_VALUE = 8 };
@@ -50,6 +50,8 @@ static const size_t ELEMENT_SIZES[] = {0, 4, 4, 1, 8, 0, 1, 2, 8, 1, 2, 8, 0, 8,
   F(int, AddOpaqueOptions, Handle, Handle)                                              \
   F(int, CreateCompiledModel, Handle, Handle, Handle, Handle *)                         \
   F(int, GetModelSignature, Handle, size_t, Handle *)                                   \
+  F(int, GetSignatureSubgraph, Handle, Handle *)                                        \
+  F(int, GetNumSubgraphOps, Handle, size_t *)                                           \
   F(int, GetNumSignatureInputs, Handle, size_t *)                                       \
   F(int, GetNumSignatureOutputs, Handle, size_t *)                                      \
   F(int, GetSignatureInputName, Handle, size_t, const char **)                          \
@@ -66,17 +68,20 @@ static const size_t ELEMENT_SIZES[] = {0, 4, 4, 1, 8, 0, 1, 2, 8, 1, 2, 8, 0, 8,
   F(int, LockTensorBuffer, Handle, void **, int)                                        \
   F(int, UnlockTensorBuffer, Handle)                                                    \
   F(int, RunCompiledModel, Handle, size_t, size_t, Handle *, size_t, Handle *)          \
+  F(void, DestroyTensorBuffer, Handle)                                                  \
+  F(void, DestroyCompiledModel, Handle)                                                 \
+  F(void, DestroyOptions, Handle)                                                       \
+  F(void, DestroyModel, Handle)                                                         \
+  F(void, DestroyEnvironment, Handle)
+
+/* These came with 2.4. Without them, the log says where the nodes went. */
+#define METRICS_FUNCTIONS(F)                                                            \
   F(int, CompiledModelGetDelegationMetrics, Handle, Handle *)                           \
   F(int, GetDelegationMetricsTotalNodeCount, Handle, int *)                             \
   F(int, GetNumDelegationMetricsAccelerators, Handle, size_t *)                         \
   F(int, GetDelegationMetricsAccelerator, Handle, size_t, Handle *)                     \
   F(int, GetAcceleratorDelegationMetricsHardwareType, Handle, int *)                    \
   F(int, GetAcceleratorDelegationMetricsDelegatedNodeCount, Handle, int *)              \
-  F(int, GetAcceleratorDelegationMetricsPartitionCount, Handle, int *)                  \
-  F(void, DestroyTensorBuffer, Handle)                                                  \
-  F(void, DestroyCompiledModel, Handle)                                                 \
-  F(void, DestroyOptions, Handle)                                                       \
-  F(void, DestroyModel, Handle)                                                         \
-  F(void, DestroyEnvironment, Handle)
+  F(int, GetAcceleratorDelegationMetricsPartitionCount, Handle, int *)
 
 #endif

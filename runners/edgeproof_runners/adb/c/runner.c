@@ -1,6 +1,6 @@
 /* Runs a .tflite file on a phone: timed runs on the first sample, then outputs for every one.
  *
- *   runner gpu|gpu+cpu|cpu fp32|fp16 THREADS SAMPLES WARMUP RUNS TIMEOUT_S
+ *   runner gpu|gpu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S
  *
  * All files are in the working folder, with LiteRT's libraries:
  *   model.tflite
@@ -32,6 +32,7 @@ static const size_t DYNAMIC_OUTPUT_BYTES = 256 << 20;
 
 #define DECLARE(result, name, ...) static result (*name)(__VA_ARGS__);
 LITERT_FUNCTIONS(DECLARE)
+METRICS_FUNCTIONS(DECLARE)
 
 #define CALL(name, ...)                                                        \
   do {                                                                         \
@@ -107,7 +108,8 @@ static int parse_count(const char *text) {
 }
 
 static Settings parse(int count, char **words) {
-  const char *usage = "runner gpu|gpu+cpu|cpu fp32|fp16 THREADS SAMPLES WARMUP RUNS TIMEOUT_S";
+  const char *usage =
+      "runner gpu|gpu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S";
   Settings settings = {0};
   if (count != 8) fail(FAILED, "usage: %s", usage);
   if (!strcmp(words[1], "gpu")) settings.accelerators = GPU;
@@ -115,6 +117,7 @@ static Settings parse(int count, char **words) {
   if (!strcmp(words[1], "gpu+cpu")) settings.accelerators = GPU | CPU;
   if (!strcmp(words[2], "fp32")) settings.precision = FP32;
   if (!strcmp(words[2], "fp16")) settings.precision = FP16;
+  if (!strcmp(words[2], "fp16+fp32")) settings.precision = FP16_WITH_FP32_SUMS;
   if (!settings.accelerators || !settings.precision) fail(FAILED, "usage: %s", usage);
   settings.threads = parse_count(words[3]);
   settings.samples = parse_count(words[4]);
@@ -146,13 +149,28 @@ static void wait_for_other_runs(void) {
 }
 
 static void load_litert(void) {
+  /* Every app has this loaded, and on Android 12 the accelerator calls into it unasked. */
+  dlopen("libandroid.so", RTLD_NOW | RTLD_GLOBAL);
   void *library = dlopen("./libLiteRt.so", RTLD_NOW | RTLD_GLOBAL);
   if (!library) fail(FAILED, "%s", dlerror());
-#define RESOLVE(result, name, ...)                 \
-  if (!(name = dlsym(library, "LiteRt" #name)))    \
-    fail(FAILED, "libLiteRt.so lacks LiteRt" #name \
-                 ", so it is not the version that this runner needs");
+#define RESOLVE(result, name, ...) name = dlsym(library, "LiteRt" #name);
+#define REQUIRE(result, name, ...) \
+  if (!name) fail(FAILED, "libLiteRt.so lacks LiteRt" #name ": the runner needs 2.1.6 or later");
   LITERT_FUNCTIONS(RESOLVE)
+  METRICS_FUNCTIONS(RESOLVE)
+  LITERT_FUNCTIONS(REQUIRE)
+}
+
+/* LiteRT drops the loader's reason, so it is asked again. */
+__attribute__((noreturn)) static void fail_for_lack_of_gpu(void) {
+  static const char *const kinds[] = {"Gpu", "ClGl", "OpenCl", "WebGpu", "Vulkan"};
+  for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+    char path[64];
+    snprintf(path, sizeof path, "./libLiteRt%sAccelerator.so", kinds[i]);
+    if (!access(path, F_OK) && !dlopen(path, RTLD_NOW))
+      fail(FAILED, "LiteRT cannot use the GPU, as its accelerator did not load: %s", dlerror());
+  }
+  fail(FAILED, "LiteRT cannot use the GPU: its accelerator library or the driver did not load");
 }
 
 __attribute__((format(printf, 3, 4)))
@@ -189,8 +207,7 @@ static void compile(Session *s, const Settings *settings) {
   /* Asked even after success: given the CPU as well, LiteRT does without a GPU in silence. */
   bool wants_gpu = settings->accelerators & GPU, has_gpu = false;
   EnvironmentHasGpuEnvironment(s->environment, &has_gpu);
-  if (wants_gpu && !has_gpu)
-    fail(FAILED, "LiteRT cannot use the GPU: its accelerator library or the driver did not load");
+  if (wants_gpu && !has_gpu) fail_for_lack_of_gpu();
   if (status)
     fail(wants_gpu ? GPU_REFUSED_MODEL : FAILED, "compiling failed with status %d", status);
 }
@@ -334,6 +351,15 @@ static void print_ports(FILE *result, const Side *side) {
   fputc(']', result);
 }
 
+static void print_operator_count(FILE *result, Handle model) {
+  Handle signature, subgraph;
+  size_t count;
+  CALL(GetModelSignature, model, 0, &signature);
+  CALL(GetSignatureSubgraph, signature, &subgraph);
+  CALL(GetNumSubgraphOps, subgraph, &count);
+  fprintf(result, "\"operators\": %zu,\n", count);
+}
+
 static void print_placement(FILE *result, Handle compiled) {
   Handle metrics, entry;
   size_t count;
@@ -394,7 +420,8 @@ int main(int count, char **words) {
   fputs("{\"inputs\": ", result);
   print_ports(result, &session.inputs);
   fputs(",\n", result);
-  print_placement(result, session.compiled);
+  print_operator_count(result, session.model);
+  if (CompiledModelGetDelegationMetrics) print_placement(result, session.compiled);
   run_timed(&session, &settings, inputs, result); /* First, before many samples heat the phone. */
   run_samples(&session, &settings, inputs, result);
   struct rusage usage;

@@ -33,7 +33,8 @@ def _phone(tmp_path_factory):
     )
     subprocess.Popen([adb, "server", "nodaemon"], stderr=subprocess.DEVNULL)
     fake_phone.wait_for_port(5038)
-    kit.build(fake_phone.stand_in_ndk(home / "ndk"), "arm64-v8a", fake_phone.LITERT)
+    kit.build("arm64-v8a", fake_phone.stand_in_ndk(home / "ndk"))
+    kit.copy("arm64-v8a", fake_phone.LITERT)
     return phone
 
 
@@ -47,7 +48,7 @@ def phone(_phone):
 @pytest.fixture
 def wrap_runner(phone):
     """Have the phone run a script in the C runner's place. `$run` in it calls the real one."""
-    runner = kit.files("arm64-v8a")[-1]
+    runner = kit.program("arm64-v8a")
     real = runner.rename(runner.parents[1] / "real-runner")
     yield lambda body: fake_phone.script(runner, f'run="{real} $*"\n{body}')
     real.replace(runner)

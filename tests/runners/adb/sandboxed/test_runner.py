@@ -1,8 +1,10 @@
 """AdbRunner, through a real adb and adbd to the real C runner and GPU delegate."""
 
+import hashlib
 import os
 import signal
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from edgeproof_runners.adb import AdbRunner, kit
 from edgeproof_runners.adb.client import Phone
 from edgeproof_runners.base import DeviceError
 from tests.runners import tiny_tflite as tiny
+from tests.runners.adb.fake_phone import REPLACING, old_litert
 
 
 @pytest.fixture
@@ -70,10 +73,30 @@ def test_an_emulator_gives_no_latency(phone, run, tiny_job):
 
 
 def test_a_missing_accelerator_is_no_reason_to_use_the_cpu(run, tiny_job, monkeypatch):
-    rest = [file for file in kit.files("arm64-v8a") if "Accelerator" not in file.name]
-    monkeypatch.setattr(kit, "files", lambda abi: rest)
+    whole = kit.get("arm64-v8a")
+    monkeypatch.setattr(kit, "get", lambda *_: replace(whole, libraries=whole.libraries[:1]))
     with pytest.raises(DeviceError, match="cannot use the GPU"):
         run(tiny_job(tiny.third))
+
+
+def test_the_version_that_the_app_ships_is_measured_and_recorded(run, tiny_job, wrap_runner):
+    libraries = old_litert("2.1.6")
+    kit.copy("arm64-v8a", libraries, "2.1.6")
+    wrap_runner("exec $run")
+    silent = run(tiny_job(tiny.third), version="2.1.6")
+    assert silent.delegation is None
+    assert "placement is predicted" in silent.warnings[0]
+
+    # The Linux build holds back the line that Android's prints.
+    wrap_runner(f"echo '{REPLACING.format(2, 4, 'LITERT_OPENGL', 3, 0)}'; exec $run")
+    seen = run(tiny_job(tiny.partly_rejected), version="2.1.6")
+    np.testing.assert_allclose(seen.outputs[0]["y"], -abs(tiny.X).clip(0, 1))
+    delegation = seen.delegation
+    assert (delegation.total, delegation.accelerated, delegation.partitions) == (4, 2, 1)
+    assert (seen.state["litert"], seen.state["back_end"]) == ("2.1.6", "OpenGL")
+    assert any("fell back to OpenGL" in warning for warning in seen.warnings)
+    digest = hashlib.sha256((libraries / "libLiteRt.so").read_bytes()).hexdigest()
+    assert seen.state["libraries_sha256"]["libLiteRt.so"] == digest
 
 
 def test_uploads_are_reused_unless_damaged_and_runs_leave_nothing(phone, run, tiny_job):
