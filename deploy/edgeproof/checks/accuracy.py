@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, SupportsFloat
 
 import numpy as np
 
 from edgeproof.checks import boxes, metrics, tasks
-from edgeproof.checks.limits import NOISE, gates_of, grade_of, options_of
+from edgeproof.checks.limits import NOISE, gates_of, grade_of
 from edgeproof.checks.metrics import Array, Inapplicable, Pair, real
+from edgeproof.checks.traits import Traits
 from edgeproof.errors import InputError
 from edgeproof.graph.ports import Port
 from edgeproof.profile.model import Deployment, Profile
+from edgeproof.profile.ports import Output, options_of, whole_of
 from edgeproof.samples import Samples
 from edgeproof_runners.base import Arrays, DeviceError
 
@@ -53,6 +56,10 @@ class OutputAccuracy:
     unmeasured: Mapping[str, str]
     """Why a metric has no value."""
     faults: tuple[Fault, ...]
+    member_of: str = ""
+    """The source's output that it is a member of, if that is a sequence."""
+    allowances: tuple[str, ...] = ()
+    """Differences that were not counted, such as a tie that was broken the other way."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,8 @@ class Measure:
     of: Callable[[Pair], float]
     bound: Literal["max", "min"]
     total: Callable[[Array, Array], SupportsFloat] = lambda values, _: np.mean(values)
-    """From each sample's value and the squared norm of its source output."""
+    """From each sample's value and weight."""
+    weight: Callable[[Pair], float] = lambda _: 1
 
 
 def _worst(values: Array, _: Array) -> float:
@@ -69,9 +77,13 @@ def _worst(values: Array, _: Array) -> float:
 
 MEASURES = {
     "max_error": Measure(metrics.max_error, "max", _worst),
-    "relative_l2": Measure(metrics.relative_l2, "max", lambda v, w: np.average(v**2, 0, w) ** 0.5),
+    "relative_l2": Measure(
+        metrics.relative_l2, "max", lambda v, w: np.average(v**2, 0, w) ** 0.5, metrics.energy
+    ),
     "channel_l2": Measure(metrics.channel_l2, "max", _worst),
-    "mismatches": Measure(metrics.mismatches, "max"),
+    "mismatches": Measure(
+        metrics.mismatches, "max", lambda v, w: np.average(v, 0, w), metrics.telling_count
+    ),
     "cosine": Measure(metrics.cosine, "min"),
     "correlation": Measure(metrics.correlation, "min"),
     # Decibels are not averaged, or one exact sample would make the mean infinite.
@@ -99,6 +111,7 @@ def measure_accuracy(
     deployment: Deployment,
     *,
     quantized_source: bool = False,
+    traits: Traits | None = None,
 ) -> tuple[OutputAccuracy, ...]:
     """`expected` is in the source's form, and `actual` in that of the converted model's ports."""
     grade = grade_of(deployment, quantized_source)
@@ -108,11 +121,35 @@ def measure_accuracy(
         got = decoded(raw, ports, want, deployment)
         for name in want:
             if name not in tallies:
-                tallies[name] = _Tally(name, samples, profile, deployment, grade)
-            tallies[name].add(count - 1, want, got)
+                tallies[name] = _Tally(
+                    name, samples, profile, deployment, grade, traits or Traits()
+                )
+        common = _common_boxes([tallies[name] for name in want], want, got)
+        for name in want:
+            tallies[name].add(count - 1, want, got, common.get(name))
     if count != len(samples):
         raise DeviceError(f"the run returned outputs for {count} of {len(samples)} samples")
-    return tuple(tally.result() for tally in tallies.values())
+    boxes_gated = any("box_agreement" in tally.scores for tally in tallies.values())
+    return tuple(tally.result(boxes_gated=boxes_gated) for tally in tallies.values())
+
+
+def _common_boxes(
+    tallies: Sequence[_Tally], want: Arrays, got: Arrays
+) -> dict[str, tuple[Array, Array]]:
+    """A detector's lists without the boxes that only one side has, where those have their gate."""
+    listed = [
+        tally
+        for tally in tallies
+        if tally.name in got
+        and (tally.is_selected or want[tally.name].shape != got[tally.name].shape)
+    ]
+    tables = [tally for tally in listed if "box_agreement" in tally.asked]
+    for table in sorted(tables, key=lambda tally: "boxes" not in tally.options.model_fields_set):
+        with suppress(Inapplicable):
+            pairing = boxes.pairing(table.pair_of_boxes(want, got))
+            found = {x.name: pairing.common(want[x.name], got[x.name]) for x in listed}
+            return {} if pairing.is_plain else {name: x for name, x in found.items() if x}
+    return {}
 
 
 def decoded(raw: Arrays, ports: Iterable[Port], want: Arrays, deployment: Deployment) -> Arrays:
@@ -160,22 +197,34 @@ class _Tally:
     """One output's scores. It keeps a few numbers for each sample, and no tensor."""
 
     def __init__(
-        self, name: str, samples: Samples, profile: Profile, deployment: Deployment, grade: str
+        self,
+        name: str,
+        samples: Samples,
+        profile: Profile,
+        deployment: Deployment,
+        grade: str,
+        traits: Traits,
     ) -> None:
         self.name, self.samples, self.grade = name, samples, grade
-        self.options = options_of(name, profile)
-        self.gates = gates_of(name, profile, deployment)
+        self.whole = whole_of(name, traits.outputs)
+        self.options = options_of(name, self.whole, profile.outputs, Output())
+        self.gates = gates_of(name, self.whole, profile, deployment)
+        self.is_selected = self.whole in traits.selected
         self.asked = [key for key in MEASURES if getattr(self.gates, key, None) is not None]
         if "accuracy_drop" in self.asked:
             self.asked += ["source_accuracy", "target_accuracy"]
         self.scores: dict[str, Array] = {}
-        self.energy = np.zeros(len(samples))
+        self.weights: dict[str, Array] = {}
         self.unmeasured: dict[str, str] = {}
         self.faults: dict[str, Fault] = {}
         self.source, self.target = _Variety(), _Variety()
-        self.discrete: bool | None = None
+        self.discrete = True if name in traits.indices else None
+        self.unpaired: list[int] = []
+        """The samples in which boxes came, went or changed places."""
 
-    def add(self, index: int, wanted: Arrays, given: Arrays) -> None:
+    def add(
+        self, index: int, wanted: Arrays, given: Arrays, common: tuple[Array, Array] | None
+    ) -> None:
         want, got = wanted[self.name], given.get(self.name)
         if got is None:
             self._fault("shape", "the converted model does not return this output", index)
@@ -184,18 +233,25 @@ class _Tally:
             levels = want.dtype in (np.int8, np.uint8) and want.size and np.ptp(want.astype(int))
             self.discrete = want.dtype.kind in "biu" and bool(levels <= _LEVELS)
         self._check_values(index, want, got)
+        if "box_agreement" in self.asked:
+            self._measure("box_agreement", index, self.pair_of_boxes(wanted, given))
+        if common:
+            want, got = common
+            self.unpaired.append(index)
         pair = Pair(real(want), real(got), self.discrete, self.options, NOISE[self.grade])
         self.source.add(pair.want)
         self.target.add(pair.got)
-        self.energy[index] = max(float(np.vdot(pair.want, pair.want)), metrics.TINY**2)
         keys = [*(_FOR_INTEGERS if self.discrete else _FOR_REALS), *self.asked]
         if got.shape != want.shape:
             self._fault("shape", f"it is {list(got.shape)}, not {list(want.shape)}", index)
-        if got.shape != want.shape or not want.size:
-            keys = [key for key in keys if key == "box_agreement"]  # It needs no pairing.
-        pair = replace(pair, label=self._label(index, pair), scores=self._scores(wanted, given))
-        for key in dict.fromkeys(keys):
-            self._measure(key, index, pair)
+        elif want.size:
+            pair = replace(pair, label=self._label(index, pair))
+            for key in dict.fromkeys(key for key in keys if key != "box_agreement"):
+                self._measure(key, index, pair)
+
+    def pair_of_boxes(self, wanted: Arrays, given: Arrays) -> Pair:
+        want, got, scores = wanted[self.name], given[self.name], self._scores(wanted, given)
+        return Pair(real(want), real(got), False, self.options, NOISE[self.grade], scores=scores)
 
     def _measure(self, key: str, index: int, pair: Pair) -> None:
         try:
@@ -205,6 +261,8 @@ class _Tally:
             return
         if key not in self.scores:
             self.scores[key] = np.full(len(self.samples), np.nan)
+            self.weights[key] = np.zeros(len(self.samples))
+        self.weights[key][index] = MEASURES[key].weight(pair)
         worst = np.inf if MEASURES[key].bound == "max" else -np.inf
         self.scores[key][index] = worst if np.isnan(value) else value
 
@@ -266,13 +324,22 @@ class _Tally:
             SampleScore(self.samples.names[measured[i]], float(values[i]))
             for i in order[:WORST_SHOWN]
         )
-        total = measure.total(values, self.energy[measured])
+        total = measure.total(values, self.weights[key][measured])
         return Metric(float(total), float(values.mean()), worst)
 
-    def result(self) -> OutputAccuracy:
+    def result(self, *, boxes_gated: bool) -> OutputAccuracy:
+        allowances: tuple[str, ...] = ()
+        if self.unpaired and boxes_gated:
+            allowances = ("only `box_agreement` counts a box that one side lacks",)
+        elif self.unpaired:
+            detail = "its boxes differ, and none has the score that `box_agreement` asks for"
+            self._fault("shape", detail, self.unpaired[0])
         faults = list(self.faults.values())
         if not faults and (sameness := self._sameness()):
             faults.append(Fault("varies", sameness))
         measured = {key: self._metric(key) for key in self.scores}
         unmeasured = {key: why for key, why in self.unmeasured.items() if key not in measured}
-        return OutputAccuracy(self.name, self.grade, measured, unmeasured, tuple(faults))
+        member_of = "" if self.whole == self.name else self.whole
+        return OutputAccuracy(
+            self.name, self.grade, measured, unmeasured, tuple(faults), member_of, allowances
+        )

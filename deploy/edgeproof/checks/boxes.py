@@ -1,6 +1,8 @@
 """Whether a detector finds the same objects as its source, in whatever order."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,18 +21,22 @@ class _Detections:
     """One column for each class, or one in all where `classes` says which it is."""
     classes: Array
 
+    @cached_property
+    def best(self) -> Array:
+        return self.scores.max(axis=1)
+
+    @cached_property
+    def labels(self) -> Array:
+        return self.classes[np.arange(len(self.scores)), self.scores.argmax(axis=1)]
+
 
 def box_agreement(pair: Pair) -> float:
     """The share of both sides' boxes that have a partner of their class on the other side."""
     layout = pair.options.boxes
     threshold = _THRESHOLD if pair.options.threshold is None else pair.options.threshold
-    sides = [
-        [_read(table, layout) for table in _tables(boxes, scores)]
-        for boxes, scores in zip((pair.want, pair.got), pair.scores or (None, None))
-    ]
     found = [
         hit
-        for want, got in zip(*sides)
+        for want, got in zip(*_sides(pair))
         for ours, theirs in ((want, got), (got, want))
         for hit in _partnered(ours, theirs, threshold, layout.iou)
     ]
@@ -39,11 +45,67 @@ def box_agreement(pair: Pair) -> float:
     return float(np.mean(found))
 
 
+@dataclass(frozen=True)
+class Pairing:
+    """Which rows of a picture's two lists of boxes are the same objects."""
+
+    rows: tuple[Array, Array]
+    counts: tuple[int, int]
+    gained: int
+    """How many more boxes the target finds. Rows that fill a list up have no score."""
+
+    @property
+    def is_plain(self) -> bool:
+        return all(np.array_equal(rows, range(n)) for n in self.counts for rows in self.rows)
+
+    def common(self, want: Array, got: Array) -> tuple[Array, Array] | None:
+        """An output without the rows that have no partner; None if it is not about the boxes."""
+        for axis, sizes in enumerate(zip(want.shape, got.shape)):
+            others = {x.shape[:axis] + x.shape[axis + 1 :] for x in (want, got)}
+            is_batch = axis == 0 and sizes == (1, 1) and want.ndim > 1
+            if sizes == self.counts and len(others) == 1 and not is_batch:
+                return want.take(self.rows[0], axis), got.take(self.rows[1], axis)
+        is_count = want.dtype.kind in "iu" and want.size == got.size == 1
+        return (want, want) if is_count and got.item() - want.item() == self.gained else None
+
+
+def pairing(pair: Pair) -> Pairing:
+    """Partners are of one class. The closest in place and score are taken first."""
+    sides = _sides(pair)
+    if any(len(side) != 1 or len(side[0].corners) > _MOST_BOXES for side in sides):
+        raise Inapplicable("it is not one picture's list of boxes")
+    (want,), (got,) = sides
+    candidates = [
+        (abs(want.best[row] - got.best[other]) - overlaps[other], row, int(other))
+        for row, box in enumerate(want.corners)
+        for overlaps in [_overlaps(box, got.corners)]
+        for other in np.flatnonzero(
+            (overlaps >= pair.options.boxes.iou) & (got.labels == want.labels[row])
+        )
+    ]
+    partners: dict[int, int] = {}
+    taken: set[int] = set()
+    for _, row, other in sorted(candidates):
+        if row not in partners and other not in taken:
+            partners[row] = other
+            taken.add(other)
+    rows = np.array(sorted(partners.items()), int).reshape(-1, 2)
+    gained = np.count_nonzero(got.best > 0) - np.count_nonzero(want.best > 0)
+    return Pairing((rows[:, 0], rows[:, 1]), (len(want.corners), len(got.corners)), int(gained))
+
+
+def _sides(pair: Pair) -> list[list[_Detections]]:
+    return [
+        [_read(table, pair.options.boxes) for table in _tables(boxes, scores)]
+        for boxes, scores in zip((pair.want, pair.got), pair.scores or (None, None))
+    ]
+
+
 def _tables(boxes: Array, scores: Array | None) -> Array:
     """[pictures, boxes, columns], whichever way the model lays them out."""
     if boxes.ndim < 2:
         raise Inapplicable("it is not a table of boxes")
-    boxes = boxes.reshape(-1, *boxes.shape[-2:])
+    boxes = boxes.reshape(math.prod(boxes.shape[:-2]), *boxes.shape[-2:])
     rows, columns = boxes.shape[1:]
     if scores is None:
         # Raw heads have thousands of boxes, and put them on either axis.
@@ -78,13 +140,12 @@ def _read(table: Array, layout: Boxes) -> _Detections:
 
 
 def _partnered(ours: _Detections, theirs: _Detections, threshold: float, iou: float) -> list[bool]:
-    best = ours.scores.max(axis=1)
-    chosen = np.argsort(-best)[: min(np.count_nonzero(best >= threshold), _MOST_BOXES)]
+    chosen = np.argsort(-ours.best)[: min(np.count_nonzero(ours.best >= threshold), _MOST_BOXES)]
     rows, columns = np.nonzero(theirs.scores >= threshold * _NEAR_MISS)
     classes = theirs.classes[rows, columns]
     hits = []
     for row in chosen:
-        rivals = theirs.corners[rows[classes == ours.classes[row, ours.scores[row].argmax()]]]
+        rivals = theirs.corners[rows[classes == ours.labels[row]]]
         hits.append(bool(np.any(_overlaps(ours.corners[row], rivals) >= iou)))
     return hits
 

@@ -1,16 +1,17 @@
 """Hold measurements against limits. Each check is passed, failed or not checked."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from edgeproof.checks.accuracy import MEASURES, OutputAccuracy
-from edgeproof.checks.limits import DEFAULTS, gates_of, grade_of, own_gates
+from edgeproof.checks.limits import DEFAULTS, gates_of, grade_of
 from edgeproof.contract import Placement
 from edgeproof.profile.gates import Gates
 from edgeproof.profile.model import Deployment, Profile
+from edgeproof.profile.ports import lineage
 from edgeproof_runners.base import Timings
 
 Status = Literal["passed", "failed", "not checked"]
@@ -35,17 +36,29 @@ def _decide(check: Check, value: float, detail: str = "") -> Check:
 
 
 def accuracy_checks(
-    accuracy: Iterable[OutputAccuracy], profile: Profile, deployment: Deployment
+    accuracy: Sequence[OutputAccuracy], profile: Profile, deployment: Deployment
 ) -> list[Check]:
     checks = [c for output in accuracy for c in _output_checks(output, profile, deployment)]
-    decided = {check.gate for check in checks if check.status != "not checked"}
-    # A gate on the whole target is for the outputs that it fits, if there are any.
+    returned = {name for output in accuracy for name in lineage(output.name, output.member_of)}
+    for name, options in profile.outputs.items():
+        if name not in returned:
+            limits = options.gates.model_dump(exclude_none=True)
+            checks += _not_measured(name, limits, "the source returns no such tensor")
+    # A detector's scores are judged with its boxes.
+    scores = {options.boxes.scores for options in profile.outputs.values()}
     return [
         check
         for check in checks
-        if check.status != "not checked"
-        or check.gate not in decided
-        or check.gate in own_gates(check.output or "", profile)
+        if (check.gate, check.status) != ("box_agreement", "not checked")
+        or check.output not in scores
+    ]
+
+
+def _not_measured(output: str | None, limits: Mapping[str, float], why: str) -> list[Check]:
+    return [
+        Check(gate, "accuracy", limit=limit, bound=MEASURES[gate].bound, output=output, detail=why)
+        for gate, limit in limits.items()
+        if gate in MEASURES
     ]
 
 
@@ -54,7 +67,8 @@ def _output_checks(
 ) -> Iterator[Check]:
     for fault in output.faults:
         yield Check(fault.gate, "accuracy", "failed", output=output.name, detail=fault.detail)
-    asked = gates_of(output.name, profile, deployment).model_dump(exclude_none=True)
+    gates = gates_of(output.name, output.member_of, profile, deployment)
+    asked = gates.model_dump(exclude_none=True)
     defaults = {k: limit for k, limit in DEFAULTS[output.grade].items() if k in output.metrics}
     if not output.metrics and not output.faults:
         yield Check("values", "accuracy", output=output.name, detail="it is empty in every sample")
@@ -68,11 +82,13 @@ def _output_checks(
         elif gate == "accuracy_drop" and not output.metrics["source_accuracy"].value:
             yield replace(check, detail="the source gets every label wrong: check their numbers")
         else:
-            check = _decide(check, metric.value, "" if gate in asked else f"{output.grade} default")
-            if check.status == "failed":
-                worst = f"worst sample: {metric.worst[0].sample}"
-                check = replace(check, detail="; ".join(filter(None, (check.detail, worst))))
-            yield check
+            check = _decide(check, metric.value)
+            details = (
+                "" if gate in asked else f"{output.grade} default",
+                *output.allowances,
+                f"worst sample: {metric.worst[0].sample}" if check.status == "failed" else "",
+            )
+            yield replace(check, detail="; ".join(filter(None, details)))
 
 
 def unchecked(profile: Profile, deployment: Deployment, why: str) -> list[Check]:
@@ -81,12 +97,7 @@ def unchecked(profile: Profile, deployment: Deployment, why: str) -> list[Check]
     gates = {None: shared | deployment.gates.model_dump(exclude_none=True)} | {
         name: output.gates.model_dump(exclude_none=True) for name, output in profile.outputs.items()
     }
-    checks = [
-        Check(gate, "accuracy", limit=limit, bound=MEASURES[gate].bound, output=name, detail=why)
-        for name, limits in gates.items()
-        for gate, limit in limits.items()
-        if gate in MEASURES
-    ]
+    checks = [c for name, limits in gates.items() for c in _not_measured(name, limits, why)]
     if (limit := deployment.gates.fallback_nodes) is not None:
         checks.append(Check("fallback_nodes", "placement", limit=limit, detail=why))
     return checks + latency_checks(None, deployment.gates, why)

@@ -3,7 +3,7 @@
 from edgeproof.checks.metrics import Noise
 from edgeproof.profile.gates import AccuracyGates
 from edgeproof.profile.model import Deployment, Profile
-from edgeproof.profile.ports import Output
+from edgeproof.profile.ports import lineage
 
 DEFAULTS = {
     "fp32": {"relative_l2": 1e-3, "channel_l2": 0.02, "mismatches": 1e-4},
@@ -26,16 +26,10 @@ def grade_of(deployment: Deployment, quantized_source: bool = False) -> str:
     return "quantized source" if quantized_source else deployment.precision
 
 
-def options_of(output: str, profile: Profile) -> Output:
-    return profile.outputs.get(output, Output())
-
-
-def own_gates(output: str, profile: Profile) -> set[str]:
-    return set(options_of(output, profile).gates.model_dump(exclude_defaults=True))
-
-
-def gates_of(output: str, profile: Profile, deployment: Deployment) -> AccuracyGates:
-    """What the profile asks of one output."""
-    shared = deployment.gates.model_dump(include=set(AccuracyGates.model_fields))
-    own = options_of(output, profile).gates.model_dump(exclude_unset=True, exclude_none=True)
-    return AccuracyGates(**shared | own)
+def gates_of(output: str, whole: str, profile: Profile, deployment: Deployment) -> AccuracyGates:
+    """What the profile asks of one output, which may be a member of the sequence `whole`."""
+    gates = deployment.gates.model_dump(include=set(AccuracyGates.model_fields))
+    for name in lineage(output, whole):
+        if name in profile.outputs:
+            gates |= profile.outputs[name].gates.model_dump(exclude_unset=True, exclude_none=True)
+    return AccuracyGates(**gates)

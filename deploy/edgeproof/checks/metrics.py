@@ -13,6 +13,9 @@ Array = NDArray[Any]
 
 TINY = 1e-30
 _ENOUGH = 8  # Fewer values than this can all be small by chance.
+_SPARSE = 4  # A background counts until the whole is this many times what lies on it.
+_COORDINATES = 32  # From this size on, values may be pixels beside scores.
+_STANDS_OUT = 8  # Noise on a small channel stays within this many times that on the large ones.
 
 
 class Inapplicable(Exception):
@@ -62,7 +65,18 @@ def max_error(pair: Pair) -> float:
 
 
 def mismatches(pair: Pair) -> float:
-    return np.mean(pair.got != pair.want)
+    return np.count_nonzero(pair.got != pair.want) / telling_count(pair)
+
+
+def telling_count(pair: Pair) -> float:
+    """The elements, less most of a background: two sparse masks agree on that wherever they lie."""
+    background = np.median(pair.want)
+    marked = np.count_nonzero((pair.want != background) | (pair.got != background))
+    return min(pair.want.size, _SPARSE * int(marked)) or pair.want.size
+
+
+def energy(pair: Pair) -> float:
+    return max(float(np.vdot(pair.want, pair.want)), TINY**2)
 
 
 def relative_error(want: Array, got: Array) -> float:
@@ -114,10 +128,11 @@ def channel_l2(pair: Pair) -> float:
 def _worst_channel(want: Array, got: Array, noise: Noise) -> float:
     """Judge each row on its own scale, but not below the noise that its neighbours bring.
 
-    Without that floor, a nearly dead ReLU channel fails every faithful model. Two kinds of
+    Without that floor, a nearly dead ReLU channel fails every faithful model. Three kinds of
     channel get less of it, so that boxes in pixels cannot hide a detector's scores:
     1. One that looks like scores has neighbours no larger than 1.
     2. One that went flat gets none, as noise does not flatten a channel.
+    3. One beside coordinates gets no more than the noise that those show.
     """
     size, error = (np.sqrt(np.mean(np.square(x), axis=1)) for x in (want, got - want))
     active = np.count_nonzero(want, axis=1)
@@ -126,6 +141,9 @@ def _worst_channel(want: Array, got: Array, noise: Noise) -> float:
     neighbours = np.median(size[active > 0]) if wide and active.any() else size.max()
     scores = dense & (want.min(axis=1) >= 0) & (want.max(axis=1) <= 1) & (np.mean(want < 0) < 0.25)
     floor = np.where(scores, min(neighbours, 1), neighbours) * (noise.share if wide else 1)
+    if size.max() >= _COORDINATES:
+        shown = _STANDS_OUT * error[size >= size.max() / _STANDS_OUT].max()
+        floor = np.where(dense, np.minimum(floor, max(shown, noise.share)), floor)
     flat = dense & (active >= _ENOUGH) & (np.ptp(got, axis=1) == 0)
     flat &= np.abs(want).max(axis=1) > noise.step
     return np.max(error / np.maximum(size, np.where(flat, TINY, np.maximum(floor, noise.step))))

@@ -25,7 +25,10 @@ def top1_agreement(pair: Pair) -> float:
 
 
 def topk_agreement(pair: Pair) -> float:
-    return _agreement(pair, pair.options.top_k)
+    classes, k = _class_scores(pair)[0].shape[1], pair.options.top_k
+    if classes <= k:
+        raise Inapplicable(f"all its {classes} classes are among the top {k}: lower `top_k`")
+    return _agreement(pair, k)
 
 
 def _class_scores(pair: Pair) -> tuple[Array, Array]:
@@ -40,7 +43,8 @@ def _agreement(pair: Pair, k: int) -> float:
     if not sure.any():
         raise Inapplicable(f"the source's confidence never reaches {pair.options.confidence}")
     best = np.argsort(-got[sure], axis=1, kind="stable")[:, :k]
-    return np.mean((best == want[sure].argmax(axis=1, keepdims=True)).any(axis=1))
+    # Where the source's best classes tie, any of them will do.
+    return np.mean(np.take_along_axis(want[sure], best, 1).max(axis=1) == want[sure].max(axis=1))
 
 
 def _is_probability(x: Array) -> bool:
@@ -104,6 +108,10 @@ def ssim(pair: Pair) -> float:
     return np.mean((2 * product + c1) * (2 * covariance + c2) / (squares + c1) / (variances + c2))
 
 
+def _is_class_map(pair: Pair) -> bool:
+    return bool(pair.want.min() >= 0 and pair.want.max() > 1 and (pair.want % 1 == 0).all())
+
+
 def mask_iou(pair: Pair) -> float:
     """The mean over the classes that either mask shows; for a binary mask, the foreground's."""
     want, got = _channels_first(pair.want), _channels_first(pair.got)
@@ -111,12 +119,12 @@ def mask_iou(pair: Pair) -> float:
     if not pair.discrete:
         if want.ndim == 4 and want.shape[1] > 1 and threshold is None:
             want, got = want.argmax(axis=1), got.argmax(axis=1)
-        else:
+        elif threshold is not None or not _is_class_map(pair):
             if threshold is None:
                 threshold = 0.5 if _is_probability(want) else 0.0
             want, got = want > threshold, got > threshold
     classes = np.union1d(want, got)
-    if classes.max() <= 1:
+    if classes.max() <= 1 or classes.tolist() == [0, 255]:
         classes = classes[classes != 0]
     if not classes.size:
         raise Inapplicable("both masks are empty")

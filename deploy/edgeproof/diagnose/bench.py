@@ -12,8 +12,9 @@ from edgeproof.checks.accuracy import decoded
 from edgeproof.checks.gates import Check, accuracy_checks, placement_checks
 from edgeproof.checks.limits import DEFAULTS, NOISE, grade_of
 from edgeproof.checks.metrics import Array
+from edgeproof.checks.pixels import as_seen
 from edgeproof.contract import Placement
-from edgeproof.pipeline.stages import Stages, as_seen
+from edgeproof.pipeline.stages import Stages
 from edgeproof.profile.ports import Output
 from edgeproof_runners.base import Arrays, Runner
 

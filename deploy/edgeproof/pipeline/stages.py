@@ -11,17 +11,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from edgeproof.checks.accuracy import OutputAccuracy, measure_accuracy
+from edgeproof.checks.accuracy import OutputAccuracy, decoded, measure_accuracy
 from edgeproof.checks.gates import Check, accuracy_checks, latency_checks, placement_checks
+from edgeproof.checks.limits import grade_of
+from edgeproof.checks.pixels import as_seen, ruined_inputs
 from edgeproof.checks.reference import Reference
+from edgeproof.checks.ties import TieBreaker, choices_of
+from edgeproof.checks.traits import Traits
 from edgeproof.contract import Artifact, Placement, Request
 from edgeproof.errors import Finding, InputError
 from edgeproof.graph.ir import Graph
-from edgeproof.graph.ports import Port
 from edgeproof.pipeline.devices import open_runners
 from edgeproof.pipeline.plan import Plan, where
 from edgeproof.pipeline.ready import ReadyFile, adopt
 from edgeproof.profile.model import Profile
+from edgeproof.report.text import plural
 from edgeproof.samples import open_calibration, open_samples
 from edgeproof.sources.interface import check_names
 from edgeproof.sources.onnx.reader import load_source
@@ -147,6 +151,32 @@ class Stages:
     def accuracy(
         self, artifact: Artifact, expected: Sequence[Arrays], outputs: Sequence[Arrays]
     ) -> tuple[OutputAccuracy, ...]:
+        """A run that fails is judged again with the source's ties broken as the target's were."""
+        deployment, choices = self.request.deployment, choices_of(self.source.main)
+        plain = self._accuracy(artifact, expected, outputs)
+        if not choices or not self._failures(plain):
+            return plain
+        ties = TieBreaker(self.reference, choices, grade_of(deployment))
+        settled = (
+            ties.expected(
+                as_seen(x, artifact.inputs), want, decoded(raw, artifact.outputs, want, deployment)
+            )
+            for x, want, raw in zip(self.samples, expected, outputs)
+        )
+        fair = self._accuracy(artifact, settled, outputs)
+        allowance = f"a tie counts as agreement in {plural(ties.changed, 'sample')}"
+        return tuple(
+            b if a == b else replace(b, allowances=(*b.allowances, allowance))
+            for a, b in zip(plain, fair)
+        )
+
+    def _failures(self, accuracy: Sequence[OutputAccuracy]) -> list[Check]:
+        checks = accuracy_checks(accuracy, self.profile, self.request.deployment)
+        return [check for check in checks if check.status == "failed"]
+
+    def _accuracy(
+        self, artifact: Artifact, expected: Iterable[Arrays], outputs: Sequence[Arrays]
+    ) -> tuple[OutputAccuracy, ...]:
         return measure_accuracy(
             self.samples,
             expected,
@@ -155,6 +185,7 @@ class Stages:
             self.profile,
             self.request.deployment,
             quantized_source=self.reference.is_quantized,
+            traits=Traits.of(self.source.main),
         )
 
     def check(self, artifact: Artifact, measurement: Measurement, scratch: Path) -> Evidence:
@@ -173,6 +204,7 @@ class Stages:
         )
         is_known = artifact.ranges_measured and not self.profile.calibration
         notes = () if is_known else self._overflows()
+        notes += tuple(ruined_inputs(self.samples.read(0), artifact.inputs))
         return Evidence(measurement, expected, placement, accuracy, checks, notes)
 
     def _overflows(self) -> tuple[Finding, ...]:
@@ -196,9 +228,3 @@ class Stages:
                 except InputError as error:
                     raise InputError(f"{where(self.plan.path, section, name)}: {error}") from None
         check_names(self.source, self.profile)
-
-
-def as_seen(sample: Arrays, ports: Iterable[Port]) -> Arrays:
-    """A sample rounded to whole pixels, where the converted model takes those."""
-    pixels = [port for port in ports if port.normalization]
-    return sample | {port.name: port.decode(port.encode(sample[port.name])) for port in pixels}

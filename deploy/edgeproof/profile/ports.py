@@ -1,6 +1,7 @@
 """The `inputs` and `outputs` sections of a model profile."""
 
-from typing import Annotated, Literal
+from collections.abc import Collection, Iterator, Mapping
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, FiniteFloat, PositiveFloat, PositiveInt
 
@@ -64,3 +65,31 @@ class Output(Section):
     """How `box_agreement` reads this output."""
     gates: AccuracyGates = AccuracyGates()
     """Limits for this output alone, over the target's."""
+
+
+_Options = TypeVar("_Options", Input, Output)
+
+
+def stems(name: str) -> Iterator[str]:
+    """A name, and those of the sequences whose numbered member it could be."""
+    yield name
+    stem, _, number = name.rpartition("_")
+    if number.isdigit():
+        yield from stems(stem)
+
+
+def whole_of(name: str, declared: Collection[str]) -> str:
+    """The declared input or output that a tensor is, or is a member of."""
+    return next((stem for stem in stems(name) if stem in declared), name)
+
+
+def lineage(name: str, whole: str) -> list[str]:
+    """The names whose options hold for a tensor, from its whole sequence's down to its own."""
+    return [stem for stem in stems(name) if len(stem) >= len(whole or name)][::-1]
+
+
+def options_of(name: str, whole: str, given: Mapping[str, _Options], options: _Options) -> _Options:
+    """A member's own options lie over its sequence's, and those over the defaults in `options`."""
+    for own in (given[stem] for stem in lineage(name, whole) if stem in given):
+        options = options.model_copy(update={k: getattr(own, k) for k in own.model_fields_set})
+    return options

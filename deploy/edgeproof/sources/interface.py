@@ -4,7 +4,7 @@ import difflib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from edgeproof.graph.ports import Dim, Normalization, Port, Shape
 from edgeproof.graph.trace.containers import Item, Listed, Maybe, content, members_of, shape_text
 from edgeproof.graph.trace.stacks import Stacked
 from edgeproof.profile.model import Profile
-from edgeproof.profile.ports import Input, Output
+from edgeproof.profile.ports import Input, Output, options_of, stems, whole_of
 from edgeproof.sources.source import Declared, Source
-
-_Options = TypeVar("_Options", Input, Output)
 
 
 def check_names(source: Source, profile: Profile) -> None:
@@ -31,20 +29,13 @@ def check_names(source: Source, profile: Profile) -> None:
         ("input", profile.inputs, source.inputs),
         ("output", profile.outputs, source.output_names),
     ):
-        unnumbered = (name for name in named if not set(_stems(name)).intersection(known))
+        sequences = {name for name in known if not _is_tensor(name, source)}
+        unnumbered = (name for name in named if whole_of(name, known) not in sequences)
         _require_known(unnumbered, known, kind, source)
 
 
-def _stems(name: str) -> Iterator[str]:
-    """A name, and those of the sequences whose numbered member it could be."""
-    yield name
-    stem, _, number = name.rpartition("_")
-    if number.isdigit():
-        yield from _stems(stem)
-
-
-def options_of(name: str, given: Mapping[str, _Options], default: _Options) -> _Options:
-    return next((given[stem] for stem in _stems(name) if stem in given), default)
+def _is_tensor(name: str, source: Source) -> bool:
+    return name in source.main.declared and source.main.declared[name].HasField("tensor_type")
 
 
 def _require_known(names: Iterable[str], known: Iterable[str], kind: str, source: Source) -> None:
@@ -75,9 +66,9 @@ def contained(
         return open_(name)
     if containers[0] == "optional":
         return Maybe(contained(name, containers[1:], sampled, open_), constant(True))
-    stems = {stem for key in sampled for stem in _stems(key)}
+    known = {stem for key in sampled for stem in stems(key)}
     names = list(
-        itertools.takewhile(stems.__contains__, (f"{name}_{i}" for i in itertools.count()))
+        itertools.takewhile(known.__contains__, (f"{name}_{i}" for i in itertools.count()))
     )
     if not names:
         raise InputError(
@@ -110,10 +101,16 @@ def numbered(name: str, item: Item) -> Iterator[tuple[str, Value]]:
 
 
 def input_dims(
-    name: str, declared: Declared, profile: Profile, sample: Shape | None, *, dynamic: bool
+    name: str,
+    declared: Declared,
+    profile: Profile,
+    sample: Shape | None,
+    *,
+    dynamic: bool,
+    whole: str = "",
 ) -> Shape:
     """Sizes come from the profile, then the pins, then the samples. A range keeps an axis open."""
-    options = options_of(name, profile.inputs, Input())
+    options = options_of(name, whole, profile.inputs, Input())
     given = options.shape or sample or options.max_shape
     dims = declared.dims
     if dims is None:

@@ -15,7 +15,7 @@ from edgeproof.graph.simplify import simplify
 from edgeproof.graph.trace.containers import Item
 from edgeproof.graph.trace.scope import Scope
 from edgeproof.profile.model import Profile
-from edgeproof.profile.ports import Input, Output
+from edgeproof.profile.ports import Input, Output, options_of
 from edgeproof.sources import interface
 from edgeproof.sources.source import Declared, Source
 
@@ -54,7 +54,7 @@ def prepare(
             continue
         for name, value in tensors.items():
             _require_free(name, whole, wanted)
-            options = interface.options_of(name, profile.outputs, Output())
+            options = options_of(name, whole, profile.outputs, Output())
             port, outputs[name] = interface.close_output(name, value, options)
             ports.append(port)
     if findings or not outputs:
@@ -122,9 +122,11 @@ class _Feeds:
     def _open(self, whole: str, declared: Declared, name: str) -> Value:
         _require_free(name, whole, self.source.inputs)
         sample = self.shapes.get(name)
-        dims = interface.input_dims(name, declared, self.profile, sample, dynamic=self.dynamic)
+        dims = interface.input_dims(
+            name, declared, self.profile, sample, dynamic=self.dynamic, whole=whole
+        )
         self.sizes.update((old, new) for old, new in zip(declared.dims or (), dims) if old)
-        options = interface.options_of(name, self.profile.inputs, Input())
+        options = options_of(name, whole, self.profile.inputs, Input())
         port, self.values[name], read = interface.open_input(
             name, Value(declared.dtype, dims), options
         )
