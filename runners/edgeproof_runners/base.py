@@ -19,6 +19,15 @@ class DeviceError(Exception):
 
 
 @dataclass(frozen=True)
+class Loop:
+    """Makes each sample a prompt for a model that generates tokens. See `tokens`."""
+
+    tokens: int
+    """The most in one reply."""
+    stops: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Job:
     model: Path
     samples: Iterable[Arrays]
@@ -35,6 +44,14 @@ class Job:
     """The nodes that are predicted off the accelerator, which a simulation leaves as they are."""
     times_only: bool = False
     """Whether the outputs go unread, so that a simulation would be wasted."""
+    signature: str | None = None
+    """Which one to run, in a model that has several."""
+    loop: Loop | None = None
+    """With it, `warmup` and `runs` count tokens."""
+
+    def untimed(self, model: Path, samples: Iterable[Arrays], folder: str) -> Job:
+        """The same calls for their outputs alone, in float32, with a scratch folder inside ours."""
+        return Job(model, samples, self.scratch / folder, signature=self.signature, loop=self.loop)
 
 
 @dataclass(frozen=True)
@@ -45,6 +62,8 @@ class Timings:
     load_ms: float | None = None
     compile_ms: float | None = None
     layers_ms: Mapping[str, float] = field(default_factory=dict)
+    first_token_ms: tuple[float, ...] = ()
+    """From a prompt to its first token. `total_ms` then has each later token's time."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +84,7 @@ class Measurement:
     runtime: str
     """What ran the model and on what, in words."""
     outputs: Sequence[Arrays]
-    """One for each sample, read from the scratch folder on demand."""
+    """One for each sample, read on demand. A software GPU may end a token loop after fewer."""
     timings: Timings | None = None
     """None where a time would not be a latency, as on a software GPU."""
     delegation: Delegation | None = None

@@ -63,7 +63,7 @@ class AdbRunner:
                 file.name: space.install(file, file.name) for file in self._kit.libraries
             }
             space.install(job.model, "model.tflite")
-            space.send(samples)
+            space.send(samples, job.loop)
             measurement = self._measure(space, job, samples)
             if (
                 measurement.timings
@@ -109,7 +109,8 @@ class AdbRunner:
 
     def _execute(self, space: Workspace, accelerator: str, job: Job, samples: int) -> Result:
         return space.execute(
-            (accelerator, litert.gpu_mode(job), self.cpu_threads, samples, job.warmup, job.runs)
+            (accelerator, litert.gpu_mode(job), self.cpu_threads, samples, job.warmup, job.runs),
+            ["--tokens"] if job.loop else [job.signature] if job.signature else [],
         )
 
     def _with_cpu_baseline(self, space: Workspace, job: Job, gpu: Measurement) -> Measurement:
@@ -128,7 +129,7 @@ class AdbRunner:
     ) -> Measurement:
         _log.info("Running the same file on this host's CPU")
         try:
-            on_host = self._host.run(Job(job.model, samples, job.scratch / "host"))
+            on_host = self._host.run(job.untimed(job.model, samples, "host"))
         except DeviceError as error:
             return measurement.warned(f"The same file does not run on this host's CPU: {error}")
         return replace(measurement, host_outputs=on_host.outputs)

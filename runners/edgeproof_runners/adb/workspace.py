@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from edgeproof_runners import litert
+from edgeproof_runners import litert, tokens
 from edgeproof_runners.adb import log
 from edgeproof_runners.adb.client import Phone, quote, sha256
-from edgeproof_runners.base import Arrays, Delegation, DeviceError, Timings
+from edgeproof_runners.base import Arrays, Delegation, DeviceError, Loop, Timings
 
 _KEEP_MINUTES = 24 * 60
 _GRACE_S = 30
@@ -55,7 +55,9 @@ class Result:
     @property
     def timings(self) -> Timings | None:
         times, load, compiling = (self.values[k] for k in ("times_ms", "load_ms", "compile_ms"))
-        return Timings(tuple(times), load_ms=load, compile_ms=compiling) if times else None
+        firsts = tuple(self.values.get("first_token_ms", ()))
+        timings = Timings(tuple(times), load_ms=load, compile_ms=compiling, first_token_ms=firsts)
+        return timings if times else None
 
     @property
     def peak_memory_bytes(self) -> int:
@@ -94,17 +96,21 @@ class Workspace:
         self.phone.shell(f"{quote('touch', kept)} && {quote('ln', '-s', kept, link)}")
         return digest
 
-    def send(self, samples: Iterable[Arrays]) -> None:
+    def send(self, samples: Iterable[Arrays], loop: Loop | None = None) -> None:
         packed = self.scratch / "inputs.bin"
         with packed.open("wb") as file:
+            lists = (tokens.PROMPT, tokens.REPLY) if loop else ()
+            if loop:
+                file.write(np.array([loop.tokens, len(loop.stops), *loop.stops], "<i4").data)
             for sample in samples:
-                file.writelines(sample[name].tobytes() for name in sorted(sample))
+                file.writelines(np.array([len(sample[k]), *sample[k]], "<i4").data for k in lists)
+                file.writelines(sample[name].tobytes() for name in sorted(sample.keys() - lists))
         self.phone.push(packed, self.folder / packed.name)
         packed.unlink()
 
-    def execute(self, arguments: Sequence[object]) -> Result:
+    def execute(self, arguments: Sequence[object], call: Sequence[str] = ()) -> Result:
         limit_s = math.ceil(self.phone.timeout_s)
-        program = quote("./runner", *arguments, limit_s)
+        program = quote("./runner", *arguments, limit_s, *call)
         start = f"{quote('cd', self.folder)} && rm -f result.json outputs.bin"
         reply = self.phone.attempt(f"{start} && LD_LIBRARY_PATH=. {program}", limit_s + _GRACE_S)
         if reply.status:
@@ -115,8 +121,8 @@ class Workspace:
             raise DeviceError("the phone's result is incomplete. Is its storage full?") from None
 
     def outputs(self, result: Result, samples: Sequence[Arrays]) -> Iterator[Arrays]:
-        taken = {port["name"]: _form(port) for port in result.values["inputs"]}
-        for sample in samples:
+        taken = {port["name"]: _form(port) for port in result.values.get("inputs", ())}
+        for sample in samples if "inputs" in result.values else ():
             given = {name: (array.dtype, array.shape) for name, array in sample.items()}
             if given != taken:
                 raise DeviceError(f"the model on the phone takes {taken}, but was given {given}")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import platform
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from edgeproof_runners import litert
-from edgeproof_runners.base import Delegation, DeviceError, Job, Measurement, Timings
+from edgeproof_runners import litert, tokens
+from edgeproof_runners.base import Arrays, Delegation, DeviceError, Job, Measurement, Timings
 from edgeproof_runners.child import CallFailed
 from edgeproof_runners.host import vulkan
 from edgeproof_runners.host.process import LiteRtProcess
@@ -21,6 +22,7 @@ _NO_DRIVER = (
     "and its placement is only predicted. Install your GPU's Vulkan driver, or run "
     "`make lavapipe` in edgeproof's folder for a software one."
 )
+_SOFTWARE_GPU_BYTES = 3e9
 _DYNAMIC = "it takes no model with a tensor whose size depends on the data"
 
 
@@ -53,13 +55,13 @@ class HostRunner:
         return measurement
 
     def _on_cpu(self, job: Job, samples: Spool) -> Measurement:
-        _, load_ms = self._timed("load_on_cpu", job.model)
+        _, load_ms = self._timed("load_on_cpu", job.model, job.signature, job.loop)
         outputs = self._outputs(samples, job.scratch / "outputs")
         times = self._times(job, samples)
         return Measurement(
             _runtime("on this host's CPU, one thread"),
             outputs,
-            Timings(times, load_ms=load_ms) if times else None,
+            times and replace(times, load_ms=load_ms),
             peak_memory_bytes=self._call("peak_memory_bytes"),
             state=_state(),
         )
@@ -69,7 +71,9 @@ class HostRunner:
             child = self._living_child()
             child.log = ""
             try:
-                delegation, compile_ms = self._timed("load_on_gpu", job.model, litert.gpu_mode(job))
+                delegation, compile_ms = self._timed(
+                    "load_on_gpu", job.model, litert.gpu_mode(job), job.signature, job.loop
+                )
             except CallFailed as error:
                 if child.call("has_driver"):
                     return self._refused(job, samples, str(error))
@@ -85,13 +89,14 @@ class HostRunner:
     def _delegated(
         self, job: Job, samples: Spool, child: LiteRtProcess, seen: Delegation, compile_ms: float
     ) -> Measurement:
-        outputs = self._outputs(samples, job.scratch / "outputs")
         adapter = child.adapter or litert.Adapter("this host's GPU", software=False)
-        times = () if adapter.software else self._times(job, samples)
+        chosen = _affordable(job, samples) if adapter.software and job.loop else samples
+        outputs = self._outputs(chosen, job.scratch / "outputs")
+        times = None if adapter.software else self._times(job, samples)
         return Measurement(
             _runtime(f"GPU delegate on {adapter.name}" + ", a software GPU" * adapter.software),
             outputs,
-            Timings(times, compile_ms=compile_ms) if times else None,
+            times and replace(times, compile_ms=compile_ms),
             replace(seen, rejections=litert.rejections(child.log)),
             None if adapter.software else self._call("peak_memory_bytes"),
             state=_state() | {"gpu": adapter.name, "software_gpu": adapter.software},
@@ -99,26 +104,29 @@ class HostRunner:
         )
 
     def _refused(self, job: Job, samples: Spool, reason: str) -> Measurement:
-        total, dynamic = self._call("load_on_cpu", job.model)
+        total, dynamic = self._call("load_on_cpu", job.model, job.signature, job.loop)
         delegation, warnings = litert.refused(total, _DYNAMIC if dynamic else reason)
         measurement = self._on_cpu(replace(job, runs=0), samples)
         return replace(measurement, delegation=delegation, warnings=warnings)
 
     def _with_cpu_outputs(self, job: Job, samples: Spool, measurement: Measurement) -> Measurement:
         try:
-            self._call("load_on_cpu", job.model)
+            self._call("load_on_cpu", job.model, job.signature, job.loop)
             return replace(measurement, host_outputs=self._outputs(samples, job.scratch / "cpu"))
         except DeviceError as error:
             return measurement.warned(f"The same file does not run on the CPU: {error}")
 
-    def _outputs(self, samples: Spool, folder: Path) -> Spool:
+    def _outputs(self, samples: Iterable[Arrays], folder: Path) -> Spool:
         return Spool(folder, (self._call("run", sample) for sample in samples))
 
-    def _times(self, job: Job, samples: Spool) -> tuple[float, ...]:
+    def _times(self, job: Job, samples: Spool) -> Timings | None:
         if not job.runs:
-            return ()
+            return None
+        if job.loop:
+            return self._call("time_tokens", samples[0], job.warmup, job.runs)
         self._call("hold", samples[0])
-        return tuple(self._call("time_ms") for _ in range(job.warmup + job.runs))[job.warmup :]
+        times = tuple(self._call("time_ms") for _ in range(job.warmup + job.runs))
+        return Timings(times[job.warmup :])
 
     def _timed(self, method: str, *arguments: object) -> tuple[Any, float]:
         self._call("unload")
@@ -133,6 +141,16 @@ class HostRunner:
             driver = self._drivers[0] if self._drivers else vulkan.Driver()
             self._child = LiteRtProcess(driver, self._timeout_s)
         return self._child
+
+
+def _affordable(job: Job, samples: Iterable[Arrays]) -> Iterator[Arrays]:
+    """The first prompts. Each token reads all the weights, which takes a software GPU seconds."""
+    read = 0
+    for sample in samples:
+        yield sample
+        read += len(sample[tokens.REPLY]) * job.model.stat().st_size
+        if read > _SOFTWARE_GPU_BYTES:
+            return
 
 
 def _runtime(where: str) -> str:

@@ -49,6 +49,8 @@ static const size_t ELEMENT_SIZES[] = {0, 4, 4, 1, 8, 0, 1, 2, 8, 1, 2, 8, 0, 8,
   F(int, CreateOpaqueOptions, const char *, void *, void (*)(void *), Handle *)         \
   F(int, AddOpaqueOptions, Handle, Handle)                                              \
   F(int, CreateCompiledModel, Handle, Handle, Handle, Handle *)                         \
+  F(int, GetNumModelSignatures, Handle, size_t *)                                       \
+  F(int, GetSignatureKey, Handle, const char **)                                        \
   F(int, GetModelSignature, Handle, size_t, Handle *)                                   \
   F(int, GetSignatureSubgraph, Handle, Handle *)                                        \
   F(int, GetNumSubgraphOps, Handle, size_t *)                                           \

@@ -1,7 +1,8 @@
 /* Runs a .tflite file on a phone: timed runs on the first sample, then outputs for every one.
  *
- *   runner gpu|gpu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S
+ *   runner gpu|gpu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S [CALL]
  *
+ * CALL is a signature's name, or --tokens for what token_loop.c does. The default is the first one.
  * All files are in the working folder, with LiteRT's libraries:
  *   model.tflite
  *   inputs.bin    for each sample, each input's bytes, in the order of their names
@@ -42,6 +43,8 @@ METRICS_FUNCTIONS(DECLARE)
 
 typedef struct {
   int accelerators, precision, threads, samples, warmup, runs, timeout_s;
+  const char *signature;
+  bool generates;
 } Settings;
 
 typedef struct {
@@ -60,6 +63,7 @@ typedef struct {
 
 typedef struct {
   Handle environment, model, options, compiled;
+  size_t signature;
   Side inputs, outputs;
   Layout *output_layouts;
   double load_ms, compile_ms;
@@ -109,9 +113,9 @@ static int parse_count(const char *text) {
 
 static Settings parse(int count, char **words) {
   const char *usage =
-      "runner gpu|gpu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S";
+      "runner gpu|gpu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S [CALL]";
   Settings settings = {0};
-  if (count != 8) fail(FAILED, "usage: %s", usage);
+  if (count != 8 && count != 9) fail(FAILED, "usage: %s", usage);
   if (!strcmp(words[1], "gpu")) settings.accelerators = GPU;
   if (!strcmp(words[1], "cpu")) settings.accelerators = CPU;
   if (!strcmp(words[1], "gpu+cpu")) settings.accelerators = GPU | CPU;
@@ -124,6 +128,8 @@ static Settings parse(int count, char **words) {
   settings.warmup = parse_count(words[5]);
   settings.runs = parse_count(words[6]);
   settings.timeout_s = parse_count(words[7]);
+  settings.generates = count == 9 && !strcmp(words[8], "--tokens");
+  if (count == 9 && !settings.generates) settings.signature = words[8];
   return settings;
 }
 
@@ -175,7 +181,7 @@ __attribute__((noreturn)) static void fail_for_lack_of_gpu(void) {
 
 __attribute__((format(printf, 3, 4)))
 static void add_options(Handle options, const char *group, const char *text, ...) {
-  enum { LENGTH = 64 };
+  enum { LENGTH = 1024 };
   char *toml = allocate(LENGTH, 1);
   Handle opaque;
   va_list arguments;
@@ -184,6 +190,22 @@ static void add_options(Handle options, const char *group, const char *text, ...
   va_end(arguments);
   CALL(CreateOpaqueOptions, group, toml, free, &opaque);
   CALL(AddOpaqueOptions, options, opaque);
+}
+
+static const char *signature_key(Handle model, size_t index) {
+  Handle signature;
+  const char *key;
+  CALL(GetModelSignature, model, index, &signature);
+  CALL(GetSignatureKey, signature, &key);
+  return key;
+}
+
+static size_t find_signature(Handle model, const char *key) {
+  size_t count;
+  CALL(GetNumModelSignatures, model, &count);
+  for (size_t index = 0; index < count; index++)
+    if (!strcmp(signature_key(model, index), key)) return index;
+  fail(FAILED, "the model has no signature \"%s\"", key);
 }
 
 static void compile(Session *s, const Settings *settings) {
@@ -200,6 +222,11 @@ static void compile(Session *s, const Settings *settings) {
   add_options(s->options, "gpu_options", "precision = %d\nwait_type = %d\n", settings->precision,
               wait);
   add_options(s->options, "xnnpack", "num_threads = %d\n", settings->threads);
+  if (settings->signature) {
+    s->signature = find_signature(s->model, settings->signature);
+    add_options(s->options, "runtime_options_string", "selected_signature_keys = [\"%s\"]\n",
+                settings->signature);
+  }
   start = now_ms();
   int status = CreateCompiledModel(s->environment, s->model, s->options, &s->compiled);
   s->compile_ms = now_ms() - start;
@@ -227,11 +254,11 @@ static void open_port(Session *s, Handle signature, bool input, size_t index) {
   if (input) {
     CALL(GetSignatureInputName, signature, index, &port->name);
     CALL(GetSignatureInputTensorByIndex, signature, index, &tensor);
-    CALL(GetCompiledModelInputBufferRequirements, s->compiled, 0, index, &needs);
+    CALL(GetCompiledModelInputBufferRequirements, s->compiled, s->signature, index, &needs);
   } else {
     CALL(GetSignatureOutputName, signature, index, &port->name);
     CALL(GetSignatureOutputTensorByIndex, signature, index, &tensor);
-    CALL(GetCompiledModelOutputBufferRequirements, s->compiled, 0, index, &needs);
+    CALL(GetCompiledModelOutputBufferRequirements, s->compiled, s->signature, index, &needs);
   }
   CALL(GetRankedTensorType, tensor, &port->type);
   Layout *layout = &port->type.layout;
@@ -253,7 +280,7 @@ static void open_port(Session *s, Handle signature, bool input, size_t index) {
 
 static void open_ports(Session *s) {
   Handle signature;
-  CALL(GetModelSignature, s->model, 0, &signature);
+  CALL(GetModelSignature, s->model, s->signature, &signature);
   CALL(GetNumSignatureInputs, signature, &s->inputs.count);
   CALL(GetNumSignatureOutputs, signature, &s->outputs.count);
   s->output_layouts = allocate(s->outputs.count, sizeof(Layout));
@@ -267,17 +294,21 @@ static void open_ports(Session *s) {
 
 static void close_side(Side *side) {
   for (size_t i = 0; i < side->count; i++) {
-    DestroyTensorBuffer(side->buffers[i]);
+    if (side->buffers[i]) DestroyTensorBuffer(side->buffers[i]);
     free(side->ports[i].data);
   }
   free(side->ports);
   free(side->buffers);
 }
 
-static void close_session(Session *s) {
+static void close_ports(Session *s) {
   close_side(&s->inputs);
   close_side(&s->outputs);
   free(s->output_layouts);
+}
+
+static void close_session(Session *s) {
+  close_ports(s);
   DestroyCompiledModel(s->compiled);
   DestroyOptions(s->options);
   DestroyModel(s->model);
@@ -299,8 +330,8 @@ static void transfer(Side *side, size_t index, int mode) {
 
 static void find_size(Session *s, size_t output) {
   Port *port = &s->outputs.ports[output];
-  CALL(GetCompiledModelOutputTensorLayouts, s->compiled, 0, s->outputs.count, s->output_layouts,
-       false);
+  CALL(GetCompiledModelOutputTensorLayouts, s->compiled, s->signature, s->outputs.count,
+       s->output_layouts, false);
   port->type.layout = s->output_layouts[output];
   port->size = size_of(port);
   if (port->size > DYNAMIC_OUTPUT_BYTES)
@@ -312,7 +343,8 @@ static double run_ms(Session *s) {
   Side *in = &s->inputs, *out = &s->outputs;
   double start = now_ms();
   for (size_t i = 0; i < in->count; i++) transfer(in, i, LOCK_WRITE);
-  CALL(RunCompiledModel, s->compiled, 0, in->count, in->buffers, out->count, out->buffers);
+  CALL(RunCompiledModel, s->compiled, s->signature, in->count, in->buffers, out->count,
+       out->buffers);
   for (size_t i = 0; i < out->count; i++) {
     if (out->ports[i].dynamic) find_size(s, i);
     transfer(out, i, LOCK_READ);
@@ -351,10 +383,10 @@ static void print_ports(FILE *result, const Side *side) {
   fputc(']', result);
 }
 
-static void print_operator_count(FILE *result, Handle model) {
+static void print_operator_count(FILE *result, const Session *s) {
   Handle signature, subgraph;
   size_t count;
-  CALL(GetModelSignature, model, 0, &signature);
+  CALL(GetModelSignature, s->model, s->signature, &signature);
   CALL(GetSignatureSubgraph, signature, &subgraph);
   CALL(GetNumSubgraphOps, subgraph, &count);
   fprintf(result, "\"operators\": %zu,\n", count);
@@ -393,6 +425,12 @@ static void run_samples(Session *s, const Settings *settings, FILE *inputs, FILE
   finish_writing(outputs, "outputs.bin");
 }
 
+static void print_times(FILE *result, const char *key, const double *times, int count) {
+  fprintf(result, "\"%s\": [", key);
+  for (int i = 0; i < count; i++) fprintf(result, "%s%.6f", i ? ", " : "", times[i]);
+  fputs("],\n", result);
+}
+
 static void run_timed(Session *s, const Settings *settings, FILE *inputs, FILE *result) {
   double *times = allocate(settings->runs, sizeof(double));
   if (settings->runs) {
@@ -401,11 +439,20 @@ static void run_timed(Session *s, const Settings *settings, FILE *inputs, FILE *
     for (int i = 0; i < settings->warmup; i++) run_ms(s);
     for (int i = 0; i < settings->runs; i++) times[i] = run_ms(s);
   }
-  fputs("\"times_ms\": [", result);
-  for (int i = 0; i < settings->runs; i++) fprintf(result, "%s%.6f", i ? ", " : "", times[i]);
-  fputs("],\n", result);
+  print_times(result, "times_ms", times, settings->runs);
   free(times);
 }
+
+static void run_signature(Session *s, const Settings *settings, FILE *inputs, FILE *result) {
+  open_ports(s);
+  fputs("\"inputs\": ", result);
+  print_ports(result, &s->inputs);
+  fputs(",\n", result);
+  run_timed(s, settings, inputs, result); /* First, before many samples heat the phone. */
+  run_samples(s, settings, inputs, result);
+}
+
+#include "token_loop.c"
 
 int main(int count, char **words) {
   Settings settings = parse(count, words);
@@ -414,16 +461,15 @@ int main(int count, char **words) {
   wait_for_other_runs();
   load_litert();
   compile(&session, &settings);
-  open_ports(&session);
 
   FILE *inputs = open_file("inputs.bin", "rb"), *result = open_file("result.json", "w");
-  fputs("{\"inputs\": ", result);
-  print_ports(result, &session.inputs);
-  fputs(",\n", result);
-  print_operator_count(result, session.model);
+  fputc('{', result);
+  print_operator_count(result, &session);
   if (CompiledModelGetDelegationMetrics) print_placement(result, session.compiled);
-  run_timed(&session, &settings, inputs, result); /* First, before many samples heat the phone. */
-  run_samples(&session, &settings, inputs, result);
+  if (settings.generates)
+    run_loop(&session, &settings, inputs, result);
+  else
+    run_signature(&session, &settings, inputs, result);
   struct rusage usage;
   getrusage(RUSAGE_SELF, &usage);
   fprintf(result, "\"load_ms\": %.3f, \"compile_ms\": %.3f, \"peak_memory_kib\": %ld}\n",

@@ -21,7 +21,7 @@ class HalfSimulation(Wrapper):
         path = job.scratch / "simulated.tflite"
         if not write_simulation(job.model, path, job.fallback, job.accumulate == "fp16"):
             return plain
-        rounded = self.inner.run(Job(path, samples, job.scratch / "simulated"))
+        rounded = self.inner.run(job.untimed(path, samples, "simulated"))
         path.unlink()
         return replace(
             plain,

@@ -1,8 +1,10 @@
-"""The GPU delegate through LiteRT's C API, which alone says how many nodes it took."""
+"""LiteRT's C API, which alone says how many nodes the GPU took, and leaves tensors on it."""
 
 import ctypes
 import functools
+import json
 import os
+from collections.abc import Container, Mapping
 from contextlib import ExitStack
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
@@ -19,7 +21,6 @@ from edgeproof_runners.base import Arrays, Delegation
 _FOLDER = Path(ai_edge_litert.__file__).parent
 _RUNTIME_LIBRARY_DIR, _STRING = 22, 8
 _READ, _WRITE = 0, 1
-_FIRST = c_size_t(0)
 _TIMED_OUT = 7
 # WebGPU's readback soon gives up on a slow GPU. This has the run itself wait a minute first.
 _WAIT_IN_RUN = "wait_type = 1\n"
@@ -75,15 +76,15 @@ def has_driver() -> bool:
     return found.value
 
 
-def _gpu_options(toml: str) -> c_void_p:
+def _add_options(options: c_void_p, group: bytes, toml: str) -> None:
     libc = ctypes.CDLL(None)
     libc.strdup.restype = c_void_p
     payload = c_void_p(libc.strdup(toml.encode()))
-    return _get("CreateOpaqueOptions", b"gpu_options", payload, libc.free)
+    _call("AddOpaqueOptions", options, _get("CreateOpaqueOptions", group, payload, libc.free))
 
 
 @dataclass(frozen=True)
-class _Buffer:
+class Buffer:
     handle: c_void_p
     dtype: str
     shape: tuple[int, ...]
@@ -107,32 +108,83 @@ class _Buffer:
         return address
 
 
-class GpuModel:
-    """A model compiled for the GPU, with the CPU for the nodes that the GPU turns down."""
+@dataclass(frozen=True)
+class _Signature:
+    index: c_size_t
+    handle: c_void_p
+    names: Mapping[str, list[str]]
+    """For "Input" and "Output", in the order in which a run takes their buffers."""
 
-    def __init__(self, path: Path, precision: str, cleanup: ExitStack) -> None:
-        self._cleanup = cleanup
+
+def _signatures(model: c_void_p) -> dict[str, _Signature]:
+    def indices(counter: str, handle: c_void_p) -> list[c_size_t]:
+        return list(map(c_size_t, range(_get(counter, handle, kind=c_size_t).value)))
+
+    def text(name: str, *arguments: Any) -> str:
+        return _get(name, *arguments, kind=c_char_p).value.decode()
+
+    found = {}
+    for index in indices("GetNumModelSignatures", model):
+        handle = _get("GetModelSignature", model, index)
+        names = {
+            side: [
+                text(f"GetSignature{side}Name", handle, port)
+                for port in indices(f"GetNumSignature{side}s", handle)
+            ]
+            for side in ("Input", "Output")
+        }
+        found[text("GetSignatureKey", handle)] = _Signature(index, handle, names)
+    return found
+
+
+class CompiledModel:
+    """For the GPU in a mode, with the CPU for the nodes that it turns down; or else for the CPU.
+
+    With a `signature`, no other is compiled.
+    """
+
+    def __init__(
+        self, path: Path, gpu_mode: str | None, signature: str | None, cleanup: ExitStack
+    ) -> None:
+        self._cleanup, self.is_for_gpu = cleanup, gpu_mode is not None
         model = self._own("Model", _get("CreateModelFromFile", _environment(), os.fsencode(path)))
+        self.signatures = _signatures(model)
+        self._chosen = signature or next(iter(self.signatures))
         options = self._own("Options", _get("CreateOptions"))
-        _call("SetOptionsHardwareAccelerators", options, litert.GPU | litert.CPU)
-        mode = litert.GPU_PRECISION[precision]
-        _call("AddOpaqueOptions", options, _gpu_options(f"precision = {mode}\n{_WAIT_IN_RUN}"))
+        _call("SetOptionsHardwareAccelerators", options, litert.GPU * self.is_for_gpu | litert.CPU)
+        if gpu_mode:
+            mode = litert.GPU_PRECISION[gpu_mode]
+            _add_options(options, b"gpu_options", f"precision = {mode}\n{_WAIT_IN_RUN}")
+        if signature:
+            selection = f"selected_signature_keys = [{json.dumps(signature, ensure_ascii=False)}]"
+            _add_options(options, b"runtime_options_string", selection)
         compiled = _get("CreateCompiledModel", _environment(), model, options)
         self._compiled = self._own("CompiledModel", compiled)
-        signature = _get("GetModelSignature", model, _FIRST)
-        self._inputs = self._buffers(signature, "Input")
-        self._outputs = self._buffers(signature, "Output")
+
+    @functools.cached_property
+    def ports(self) -> list[dict[str, Buffer]]:
+        """The inputs and the outputs that `run` uses."""
+        return [self.buffers(self._chosen, side) for side in ("Input", "Output")]
 
     def run(self, sample: Arrays) -> Arrays:
-        for name, buffer in self._inputs.items():
+        inputs, outputs = self.ports
+        for name, buffer in inputs.items():
             buffer.write(sample[name])
-        sides = (*_handles(self._inputs), *_handles(self._outputs))
-        _call("RunCompiledModel", self._compiled, _FIRST, *sides)
-        return {name: buffer.read() for name, buffer in self._outputs.items()}
+        self.invoke(self._chosen, inputs, outputs)
+        return {name: buffer.read() for name, buffer in outputs.items()}
+
+    def invoke(self, key: str, inputs: Mapping[str, Buffer], outputs: Mapping[str, Buffer]) -> None:
+        signature = self.signatures[key]
+        reads = _handles([inputs[name] for name in signature.names["Input"]])
+        writes = _handles([outputs[name] for name in signature.names["Output"]])
+        _call("RunCompiledModel", self._compiled, signature.index, *reads, *writes)
+
+    def node_count(self) -> int:
+        metrics = _get("CompiledModelGetDelegationMetrics", self._compiled)
+        return _get("GetDelegationMetricsTotalNodeCount", metrics, kind=c_int).value
 
     def delegation(self) -> Delegation:
         metrics = _get("CompiledModelGetDelegationMetrics", self._compiled)
-        total = _get("GetDelegationMetricsTotalNodeCount", metrics, kind=c_int).value
         for index in range(
             _get("GetNumDelegationMetricsAccelerators", metrics, kind=c_size_t).value
         ):
@@ -142,24 +194,25 @@ class GpuModel:
                 for field in ("HardwareType", "DelegatedNodeCount", "PartitionCount")
             )
             if hardware == litert.GPU:
-                return Delegation(total, nodes, partitions)
+                return Delegation(self.node_count(), nodes, partitions)
         raise LiteRtError("LiteRT did not load its GPU accelerator")
 
     def _own(self, kind: str, handle: c_void_p) -> c_void_p:
         self._cleanup.callback(getattr(_library(), f"LiteRtDestroy{kind}"), handle)
         return handle
 
-    def _buffers(self, signature: c_void_p, side: str) -> dict[str, _Buffer]:
-        count = _get(f"GetNumSignature{side}s", signature, kind=c_size_t).value
-        buffers = {}
-        for index in map(c_size_t, range(count)):
-            name = _get(f"GetSignature{side}Name", signature, index, kind=c_char_p).value.decode()
-            tensor = _get(f"GetSignature{side}TensorByIndex", signature, index)
-            needs = _get(f"GetCompiledModel{side}BufferRequirements", self._compiled, _FIRST, index)
-            buffers[name] = self._buffer(name, tensor, needs)
+    def buffers(self, key: str, side: str, without: Container[str] = ()) -> dict[str, Buffer]:
+        signature, buffers = self.signatures[key], {}
+        for position, name in enumerate(signature.names[side]):
+            if name not in without:
+                index = c_size_t(position)
+                tensor = _get(f"GetSignature{side}TensorByIndex", signature.handle, index)
+                asked = f"GetCompiledModel{side}BufferRequirements"
+                needs = _get(asked, self._compiled, signature.index, index)
+                buffers[name] = self._buffer(name, tensor, needs)
         return buffers
 
-    def _buffer(self, name: str, tensor: c_void_p, needs: c_void_p) -> _Buffer:
+    def _buffer(self, name: str, tensor: c_void_p, needs: c_void_p) -> Buffer:
         kind = _get("GetRankedTensorType", tensor, kind=_TensorType)
         shape = tuple(kind.dimensions[: kind.rank])
         if min(shape, default=1) < 1:
@@ -167,9 +220,9 @@ class GpuModel:
         handle = _get(
             "CreateManagedTensorBufferFromRequirements", _environment(), ctypes.byref(kind), needs
         )
-        return _Buffer(self._own("TensorBuffer", handle), litert.ELEMENT_TYPES[kind.element], shape)
+        return Buffer(self._own("TensorBuffer", handle), litert.ELEMENT_TYPES[kind.element], shape)
 
 
-def _handles(buffers: dict[str, _Buffer]) -> tuple[c_size_t, Any]:
-    handles = [buffer.handle for buffer in buffers.values()]
+def _handles(buffers: list[Buffer]) -> tuple[c_size_t, Any]:
+    handles = [buffer.handle for buffer in buffers]
     return c_size_t(len(handles)), (c_void_p * len(handles))(*handles)
