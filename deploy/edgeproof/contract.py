@@ -47,6 +47,20 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Guard:
+    """A form that is safe in half precision and costs kernels, and whether the model has it."""
+
+    node: str
+    operator: str
+    kind: Literal["norm", "sum"]
+    """A norm is rescaled before it squares, and a deep sum is split into parts."""
+    kept: bool
+    basis: str
+    """What decided: bounds, samples, simulation, kernel or setting."""
+    reason: str
+
+
+@dataclass(frozen=True)
 class Artifact:
     """A converted model on disk."""
 
@@ -59,6 +73,7 @@ class Artifact:
     ranges_measured: bool = False
     """Whether the conversion has held the calibration samples to half precision's range."""
     cost: Costs | None = None
+    guards: tuple[Guard, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Passes: a rule is offered each node in turn, and a new graph is made of what it returns."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from edgeproof.errors import Finding, Refusal, Unsupported
@@ -11,6 +11,8 @@ from edgeproof.graph.protos import schema
 
 Replacement = Value | Sequence[Value] | None
 """What stands for a node's results. None keeps the node."""
+_Rule = Callable[[Node, Node, Counter[Value]], Replacement]
+"""Takes a node, its copy with rewritten inputs, and how often each value is read."""
 
 
 def rewrite(graph: Graph, rule: Callable[[Node], Replacement]) -> Graph:
@@ -23,6 +25,15 @@ def rewrite(graph: Graph, rule: Callable[[Node], Replacement]) -> Graph:
 
 def rewrite_with_uses(graph: Graph, rule: Callable[[Node, Counter[Value]], Replacement]) -> Graph:
     """As `rewrite`, for a rule that asks how often the values before the node are read."""
+    return _rewritten(graph, lambda _, copy, uses: rule(copy, uses))
+
+
+def rewrite_at(graph: Graph, rules: Mapping[Node, Callable[[Node], Replacement]]) -> Graph:
+    """As `rewrite`, with a rule for each of some nodes that an analysis of the graph chose."""
+    return _rewritten(graph, lambda node, copy, _: rules[node](copy) if node in rules else None)
+
+
+def _rewritten(graph: Graph, rule: _Rule) -> Graph:
     current: dict[Value, Value] = {}
     uses = Counter({value: graph.uses[value] for value in graph.inputs.values()})
     findings: list[Finding] = []
@@ -34,7 +45,9 @@ def rewrite_with_uses(graph: Graph, rule: Callable[[Node, Counter[Value]], Repla
             with standing_for(node.origin):
                 if changed or node.bodies:
                     results = _copy(node, current, rule)
-                if (copy := results[0].node) and (replacement := rule(copy, uses)) is not None:
+                if (copy := results[0].node) and (
+                    replacement := rule(node, copy, uses)
+                ) is not None:
                     results = [replacement] if isinstance(replacement, Value) else replacement
         except Unsupported as error:
             findings.append(node.origin.finding(error.reason, error.remedy))
@@ -52,11 +65,9 @@ def rewrite_with_uses(graph: Graph, rule: Callable[[Node, Counter[Value]], Repla
     return replace(graph, outputs={name: current.get(v, v) for name, v in graph.outputs.items()})
 
 
-def _copy(
-    node: Node, current: dict[Value, Value], rule: Callable[[Node, Counter[Value]], Replacement]
-) -> tuple[Value, ...]:
+def _copy(node: Node, current: dict[Value, Value], rule: _Rule) -> tuple[Value, ...]:
     inputs = [value and current.get(value, value) for value in node.inputs]
-    bodies = {key: rewrite_with_uses(body, rule) for key, body in node.bodies.items()}
+    bodies = {key: _rewritten(body, rule) for key, body in node.bodies.items()}
     unchanged = all(_same_type(old, new) for old, new in zip(node.inputs, inputs) if old and new)
     if unchanged or bodies or not schema(node.op):
         return typed_node(node.op, inputs, {**node.attrs, **bodies}, node.outputs).outputs

@@ -2,32 +2,49 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from edgeproof.errors import InputError
 from edgeproof.graph.build import typed_node
 from edgeproof.graph.export import to_onnx
-from edgeproof.graph.ir import Array, Graph, Node, Value
+from edgeproof.graph.ir import Array, Graph, Node, Value, ancestors
 from edgeproof.graph.ports import Shape
 from edgeproof.graph.session import newest_opset, open_session
 from edgeproof_runners.base import Arrays
 
 _STRETCH_BYTES = 64 << 20  # Bounds both the tensors that are held and one model's weights.
+_FED_BYTES = 1 << 16
 _OPSET = 23
 
 
 def activations(graph: Graph, samples: Iterable[Arrays]) -> Iterator[tuple[Value, Array]]:
     """Each input and each node's results, in order, for one sample after another."""
-    stretches = [_Stretch(nodes) for nodes in _split(graph.nodes)]
+    probe = Probe(graph, [*graph.inputs.values(), *(y for n in graph.nodes for y in n.outputs)])
     for sample in samples:
-        live = {v: fitted(sample[name], v.dims, v.dtype) for name, v in graph.inputs.items()}
-        yield from live.items()
-        readers = Counter(value for stretch in stretches for value in stretch.reads)
-        for stretch in stretches:
+        yield from probe.run(sample)
+
+
+class Probe:
+    """Computes some of a graph's values, and runs only the nodes that they need."""
+
+    def __init__(self, graph: Graph, wanted: Iterable[Value]) -> None:
+        self._inputs, self._wanted = graph.inputs, set(wanted)
+        needed = set(self._wanted)
+        self._stretches: list[_Stretch] = []
+        for nodes in reversed(list(_split(ancestors(self._wanted)))):
+            self._stretches.insert(0, _Stretch(nodes, needed))
+            needed.update(self._stretches[0].reads)
+
+    def run(self, sample: Arrays) -> Iterator[tuple[Value, Array]]:
+        live = {v: fitted(sample[name], v.dims, v.dtype) for name, v in self._inputs.items()}
+        yield from (item for item in live.items() if item[0] in self._wanted)
+        readers = Counter(value for stretch in self._stretches for value in stretch.reads)
+        for stretch in self._stretches:
             made = stretch.run(live)
-            yield from made.items()
+            yield from (item for item in made.items() if item[0] in self._wanted)
             readers.subtract(stretch.reads)
             live = {value: array for value, array in (live | made).items() if readers[value]}
 
@@ -47,18 +64,23 @@ def _split(nodes: Iterable[Node]) -> Iterator[list[Node]]:
 
 
 class _Stretch:
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self.makes = [value for node in nodes for value in node.outputs]
+    def __init__(self, nodes: Sequence[Node], needed: Container[Value]) -> None:
+        made = [value for node in nodes for value in node.outputs]
+        self.makes = [value for value in made if value in needed]
         read = dict.fromkeys(v for node in nodes for v in node.operands if v.data is None)
-        self.reads = list(read.keys() - set(self.makes))
-        copies = {value: Value(value.dtype, value.dims) for value in self.reads}
+        self.reads = list(read.keys() - set(made))
+        # Fed as inputs, weights are read where they lie. A model would copy them three times.
+        weights = dict.fromkeys(v for node in nodes for v in node.operands if _is_weight(v))
+        self._weights = {v: np.require(v.known(), requirements="CA") for v in weights}
+        self._fed = [*self.reads, *weights]
+        copies = {value: Value(value.dtype, value.dims) for value in self._fed}
         for node in nodes:
             inputs = [value and copies.get(value, value) for value in node.inputs]
             copy = typed_node(node.op, inputs, node.attrs, node.outputs)
             copy.origin = node.origin
             copies.update(zip(node.outputs, copy.outputs))
         graph = Graph(
-            {f"x{i}": copies[value] for i, value in enumerate(self.reads)},
+            {f"x{i}": copies[value] for i, value in enumerate(self._fed)},
             {f"y{i}": copies[value] for i, value in enumerate(self.makes)},
         )
         model = to_onnx(graph, min(_OPSET, newest_opset()))
@@ -68,11 +90,16 @@ class _Stretch:
             raise _cannot_run(error) from error
 
     def run(self, live: dict[Value, Array]) -> dict[Value, Array]:
-        feeds = {f"x{i}": live[value] for i, value in enumerate(self.reads)}
+        arrays = live | self._weights
+        feeds = {f"x{i}": arrays[value] for i, value in enumerate(self._fed)}
         try:
             return dict(zip(self.makes, self._session.run(None, feeds)))
         except Exception as error:
             raise _cannot_run(error) from error
+
+
+def _is_weight(x: Value) -> bool:
+    return x.data is not None and x.dtype == np.float32 and x.data.nbytes >= _FED_BYTES
 
 
 def _cannot_run(error: Exception) -> InputError:

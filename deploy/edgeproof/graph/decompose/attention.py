@@ -85,8 +85,7 @@ def attention(
     # A row that may see no key gives zeros, where Softmax would give NaN.
     usable, is_live = bias, None
     if bias and (mask or filled or left_window_size >= 0):
-        sees_a_key = op("Greater", ops.reduce("Max", bias, [-1]), -np.inf)
-        usable, is_live = where(sees_a_key, bias, 0), ops.cast(sees_a_key, raw.dtype)
+        usable, is_live = with_live_rows(bias, -1)
     weights = op("Softmax", plus(capped, usable), axis=-1)
     y = times(_regroup(_regroup(ops.cast(weights, v.dtype), shared) @ v, heads), is_live)
     results = [join_heads(y) if is_flat else y, k, v]
@@ -94,6 +93,12 @@ def attention(
         stages = raw, capped, plus(capped, bias), times(weights, is_live)
         results.append(stages[qk_matmul_output_mode])
     return results
+
+
+def with_live_rows(bias: Value, axis: int) -> tuple[Value, Value]:
+    """The bias with zeros in each row that hides every key, and 1 for each other row."""
+    sees_a_key = op("Greater", ops.reduce("Max", bias, [axis]), -np.inf)
+    return where(sees_a_key, bias, 0), ops.cast(sees_a_key, bias.dtype)
 
 
 def _bias(mask: Value | None, allowed: list[Value], scores: Value) -> Value | None:

@@ -18,7 +18,7 @@ from edgeproof.graph.rewrite import rewrite_with_uses
 from edgeproof.graph.weights import MIN_SHARED_BYTES
 
 # Weights are not pushed out of this range, in which half precision holds them well.
-_SAFE_PEAKS = 2.0**-9, 2.0**15
+SAFE_PEAKS = 2.0**-9, 2.0**15
 _MAX_REACH = 12
 _ROUNDING = {"Round", "Floor", "Ceil"}
 
@@ -82,7 +82,7 @@ def _as_affine(node: Node) -> tuple[Value, Array, Array] | None:
     else:
         return None
     # A huge offset is a mask, or is there to round: neither may be merged with the next.
-    if x.dims != y.dims or not (np.isfinite(factor).all() and (abs(offset) < _SAFE_PEAKS[1]).all()):
+    if x.dims != y.dims or not (np.isfinite(factor).all() and (abs(offset) < SAFE_PEAKS[1]).all()):
         return None
     return x, _at_rank(factor, x.rank), _at_rank(offset, x.rank)
 
@@ -98,12 +98,12 @@ def _per_channel(array: Array, axis: int, count: int) -> Array:
     return np.broadcast_to(array.ravel(), count)
 
 
-def _scaled(weights: Array, factor: Array) -> Array:
+def scaled_weights(weights: Array, factor: Array) -> Array:
     if (factor == 1).all():
         return weights
     result = weights * factor
     before, after = (max(array.max(), -array.min()) for array in (weights, result))
-    if not min(before, _SAFE_PEAKS[0]) <= after <= max(before, _SAFE_PEAKS[1]):
+    if not min(before, SAFE_PEAKS[0]) <= after <= max(before, SAFE_PEAKS[1]):
         raise Unsupported("the weights would leave half precision's range")
     return result
 
@@ -151,7 +151,7 @@ class _Folder:
                 return scaled and scaled + (own_offset * factor + offset)
         if node.op == "BatchNormalization" or offset.any():
             return None
-        both = _scaled(own_factor, factor)
+        both = scaled_weights(own_factor, factor)
         with standing_for(node.origin):
             return x if (both == 1).all() else x * both
 
@@ -161,7 +161,9 @@ class _Folder:
         if first is None or node.op not in RESHAPES | {"Transpose", "MatMul"}:
             return None
         if node.op == "MatMul" and (w := node.operands[1]).data is not None and w.rank > 1:
-            return _remade(node, [first, _scaled(w.data, _per_channel(factor, -1, w.shape[-1]))])
+            return _remade(
+                node, [first, scaled_weights(w.data, _per_channel(factor, -1, w.shape[-1]))]
+            )
         if factor.size > 1:
             return None
         number = _at_rank(factor, first.rank)
@@ -185,7 +187,7 @@ def _into_layer(node: Node, factor: Array, offset: Array) -> Value:
         by_group = factor.reshape(node.attrs.get("group", 1), -1, *[1] * (w.rank - 2))
         along_weights = by_group.repeat(w.shape[0] // len(by_group), axis=0)
     bias = given.known() * node.attrs.get("beta", 1) if given else 0
-    weights = w if (factor == 1).all() else _scaled(w.known(), along_weights)
+    weights = w if (factor == 1).all() else scaled_weights(w.known(), along_weights)
     changes = {"beta": 1.0} if node.op == "Gemm" else {}
     return _remade(node, [x, weights, bias * factor + offset], **changes)
 
@@ -199,4 +201,4 @@ def _into_norm(node: Node, factor: Array, offset: Array) -> Value | None:
         return None
     factor, offset = (array.reshape(array.shape[axis:]) for array in (factor, offset))
     shift = np.broadcast_to((bias.known() if bias else 0) * factor + offset, scale.shape)
-    return _remade(node, [x, _scaled(scale, factor), shift])
+    return _remade(node, [x, scaled_weights(scale, factor), shift])

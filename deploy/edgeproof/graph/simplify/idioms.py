@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from edgeproof.graph.arguments import argument, reduced_axes
+from edgeproof.graph.bounds import Bounds
 from edgeproof.graph.build import op
+from edgeproof.graph.decompose.attention import with_live_rows
 from edgeproof.graph.ir import Node, Value, constant
 from edgeproof.graph.simplify.terms import chain, is_near, multiple, number, polynomial
 
@@ -111,17 +113,32 @@ def _prelu(condition: Value, yes: Value, no: Value) -> Value | None:
 
 
 def _guarded_softmax(condition: Value, zero: Value, weights: Value) -> Value | None:
-    """PyTorch zeroes the NaN of a row that is masked in full. Without such a row, it need not."""
+    """PyTorch zeroes the NaN of a row that is masked in full. Without such a row, it need not.
+
+    Where there may be one, it is found in the mask, which is smaller and serves every layer.
+    """
     test, softmax = condition.made_by("IsNaN"), weights.made_by("Softmax")
     if not test or not softmax or test.operands[0] is not weights:
         return None
-    scores = softmax.operands[0]
-    if (masking := scores.made_by("Add")) and (mask := masking.operands[1].data) is not None:
-        mask = mask.reshape((1,) * (scores.rank - mask.ndim) + mask.shape)
-        if (
-            not (mask < np.inf).all()
-            or not np.isfinite(mask).any(softmax.attrs.get("axis", -1)).all()
-        ):
-            return None
-        scores = masking.operands[0]
-    return weights if list(chain(scores))[-1].made_by("MatMul") else None
+    scores, axis = softmax.operands[0], softmax.attrs.get("axis", -1) % weights.rank - weights.rank
+    if _is_product(scores):
+        return weights
+    masking = scores.made_by("Add")
+    pairs = [masking.operands, masking.operands[::-1]] if masking else []
+    raw, mask = next((pair for pair in pairs if _is_product(pair[0])), (None, None))
+    if raw is None or mask is None or not (ends := Bounds().of(mask)).high.max() < np.inf:
+        return None
+    low = ends.low.reshape((1,) * (scores.rank - ends.low.ndim) + ends.low.shape)
+    if np.isfinite(low).any(axis).all():
+        return weights
+    if number(zero) != 0 or mask.rank < -axis:
+        return None
+    usable, is_live = with_live_rows(mask, axis)
+    return op("Softmax", raw + usable, axis=axis) * is_live
+
+
+def _is_product(scores: Value) -> bool:
+    """Whether it is one, scaled or shifted by finite numbers."""
+    steps = list(chain(scores))
+    numbers = (number(x) or 0 for y in steps[:-1] if y.node for x in y.node.operands)
+    return bool(steps[-1].made_by("MatMul")) and all(map(math.isfinite, numbers))

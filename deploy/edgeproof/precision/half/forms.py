@@ -1,23 +1,27 @@
 """Forms that a source spells out in pieces and that overflow in half precision, made safe."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import argument, is_steered_by_constants, reduced_axes
 from edgeproof.graph.build import make, op
+from edgeproof.graph.cost import nbytes
 from edgeproof.graph.decompose.forms import along, scalar, squeeze, times
 from edgeproof.graph.decompose.norms import unit_mean_square
 from edgeproof.graph.decompose.quantization import centered_operands
 from edgeproof.graph.families import BROADCASTING, RESHAPES
 from edgeproof.graph.half import overflows, peak
 from edgeproof.graph.ir import Graph, Node, Origin, Value, constant
-from edgeproof.graph.rewrite import Replacement, rewrite
+from edgeproof.graph.rewrite import Replacement, rewrite, rewrite_at
 
 FINITE_MASK = 30000
 """Far beyond any score, and two such masks still add up to a finite number."""
+_FULL_ROWS = "Only a row that is masked in full can differ."
 
 # Operator -> the input that it takes a softmax of.
 _SCORES = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3}
@@ -46,13 +50,46 @@ def _with_finite_masks(graph: Graph) -> Graph:
         notes.append(
             node.origin.finding(
                 f"its mask of magnitude {largest:.3g} became {FINITE_MASK}, to fit half precision",
-                "Only a row that is masked in full can differ.",
+                _FULL_ROWS,
             )
         )
         inputs = [_finite(x) if x and x in huge else x for x in node.inputs]
         return make(node.op, inputs, node.attrs, len(node.outputs))
 
     return replace(rewrite(graph, shrink), notes=tuple(dict.fromkeys(notes)))
+
+
+def with_floored_masks(graph: Graph) -> Graph:
+    """A GPU must search each row of scores for minus infinity. One floor on the mask is cheaper."""
+    infinite = {x for x in graph.inputs.values() if x.dtype.kind == "f"}
+    for node in graph.nodes:
+        infinite.update(x for x in node.operands if x.data is not None and _reaches_minus_inf(x))
+        if node.op in _CARRY_MASKS and not infinite.isdisjoint(node.operands):
+            infinite.update(y for y in node.outputs if y.dtype.kind == "f")
+    floor = cache(lambda mask: op("Max", mask, -FINITE_MASK))
+    rules: dict[Node, Callable[[Node], Replacement]] = {}
+    notes = {}
+    for softmax in graph.nodes:
+        masking = softmax.operands[0].made_by("Add", "Where") if softmax.op == "Softmax" else None
+        # A second reader of the weights may be looking for the NaN of a row masked in full.
+        if not masking or graph.uses[masking.outputs[0]] > 1 or graph.uses[softmax.outputs[0]] > 1:
+            continue
+        masks = [x for x in masking.operands if x in infinite]
+        is_small = masks and nbytes(masks[0]) < nbytes(masking.outputs[0])
+        if len(masks) == 1 and (is_small or masks[0].data is not None):
+            rules[masking] = partial(_with_operand, floor, masking.operands.index(masks[0]))
+            notes[masks[0]] = masking.origin.finding(
+                f"its mask has a floor of -{FINITE_MASK}, in place of minus infinity", _FULL_ROWS
+            )
+    return replace(rewrite_at(graph, rules), notes=(*graph.notes, *[*notes.values()][:1]))
+
+
+def _reaches_minus_inf(x: Value) -> bool:
+    return x.dtype.kind == "f" and x.known().min(initial=0) == -np.inf
+
+
+def _with_operand(change: Callable[[Value], Value], index: int, node: Node) -> Value:
+    return op(node.op, *(change(x) if i == index else x for i, x in enumerate(node.operands)))
 
 
 def _masks(graph: Graph) -> set[tuple[Origin, str, Value]]:

@@ -70,7 +70,7 @@ def simulated(graph: Graph, *, sums_in_half: bool = False, exact: Collection[Nod
             copy = typed_node(node.op, inputs, node.attrs, node.outputs)
             for old, new in zip(node.outputs, copy.outputs):
                 if node not in exact:
-                    new = _rounded(_summed(copy) if sums_in_half and _terms(node) else new)
+                    new = _rounded(summed_in_half(copy) if sums_in_half and _terms(node) else new)
                     stored.add(old)
                 copies[old], new.name = new, old.name
     return replace(graph, outputs={k: copies.get(v, v) for k, v in graph.outputs.items()})
@@ -91,7 +91,7 @@ def _terms(node: Node) -> int:
     return x.shape[-1] if node.op == "MatMul" else math.prod(w.shape[1:])
 
 
-def _summed(node: Node) -> Value:
+def summed_in_half(node: Node) -> Value:
     y, (x, w) = node.outputs[0], node.operands[:2]
     columns = y.shape[1] if node.op == "Conv" else w.shape[-1] if w.rank > 1 else 1
     steps = steps_of(_terms(node), math.prod(y.shape) // max(columns, 1))

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from edgeproof.graph.ir import Node
 from edgeproof.graph.rewrite import Replacement
 from edgeproof.targets.litert.builder import Builder
+from edgeproof.targets.litert.fusion import fuse
 from edgeproof.targets.litert.program import Operator, Program, Tensor
 
 W = TypeVar("W")
@@ -29,6 +30,14 @@ class Fault(Generic[W]):
     workaround: W
 
 
+@dataclass(frozen=True)
+class Saving(Generic[W]):
+    """A form that runs in fewer kernels. It is as right on the CPU."""
+
+    gain: str
+    apply: W
+
+
 class Site(Builder):
     """What a workaround emits operators through, and what is known of the tensors so far."""
 
@@ -40,9 +49,14 @@ class Site(Builder):
         self.unbounded = {x for x in program.inputs.values() if x.dtype.kind == "f"}
         """Those that may hold an infinity."""
 
+    def is_private(self, x: Tensor) -> bool:
+        return len(self.readers[x]) == 1
+
 
 OperatorFault = Fault[Callable[[Site, Operator], None]]
 ProgramFault = Fault[Callable[[Site, Program], None]]
+NodeSaving = Saving[Callable[[Node], Replacement]]
+OperatorSaving = Saving[Callable[[Site, Operator], None]]
 
 
 @dataclass(frozen=True)
@@ -59,9 +73,21 @@ class Accelerator:
     operator_faults: Sequence[OperatorFault] = ()
     program_faults: Sequence[ProgramFault] = ()
     int8_faults: Sequence[OperatorFault] = ()
+    node_savings: Sequence[NodeSaving] = ()
+    operator_savings: Sequence[OperatorSaving] = ()
+    """For models whose weights and activations stay in floating point."""
+    fuses_layer_norm: Callable[[int], bool] = lambda _: False
+    """Whether it runs a LayerNorm of so many entries as one kernel, with float32 statistics."""
 
     def broken_rule(self, operator: Operator) -> Rule | None:
         return next((rule for rule in self.rules if rule.breaks(operator)), None)
+
+
+def save_kernels(program: Program, accelerator: Accelerator) -> None:
+    for saving in accelerator.operator_savings:
+        work_around(program, [Fault(saving.gain, saving.apply)])
+        program.prune()
+    fuse(program)
 
 
 def work_around(

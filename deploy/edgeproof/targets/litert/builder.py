@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from edgeproof.errors import Unsupported
+from edgeproof.graph.bounds import Bounds
 from edgeproof.graph.decompose import obstacle
 from edgeproof.graph.dispatch import Table
 from edgeproof.graph.ir import Array, Node, Value
@@ -49,6 +50,7 @@ class Builder(Lowering[Tensor]):
     def __init__(self) -> None:
         super().__init__()
         self.operators: list[Operator] = []
+        self.bounds = Bounds()
         self._reshapes: dict[tuple[Tensor, Sizes], Tensor] = {}
         self._constants: dict[tuple[Any, ...], Tensor] = {}
 

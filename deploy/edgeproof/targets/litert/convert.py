@@ -10,12 +10,12 @@ from edgeproof.errors import Finding, InputError
 from edgeproof.graph.decompose.nms import with_padded_nms
 from edgeproof.graph.ir import Graph, Origin
 from edgeproof.graph.printer import record, shown
-from edgeproof.precision.half.sums import in_partial_sums
 from edgeproof.targets.litert import lowerings  # noqa: F401 (importing it fills the builder's tables)
-from edgeproof.targets.litert.accelerator import Accelerator, work_around
+from edgeproof.targets.litert.accelerator import Accelerator, save_kernels, work_around
 from edgeproof.targets.litert.dynamic.selection import padded_nms
 from edgeproof.targets.litert.forms import in_core_forms
 from edgeproof.targets.litert.fusion import fuse
+from edgeproof.targets.litert.guards import with_needed_guards
 from edgeproof.targets.litert.half_weights import store_halves
 from edgeproof.targets.litert.interface import as_written, check_ports, lowered
 from edgeproof.targets.litert.large_weights import within_buffers
@@ -50,8 +50,7 @@ def convert(
         graph = with_padded_nms(graph, padded_nms)
     declared = {(node.origin, value.dtype) for node in graph.nodes for value in node.outputs}
     graph = shown("decomposed", in_core_forms(graph, accelerator, half=precision != "fp32"))
-    if precision == settings.accumulate == "fp16" and accelerator.sums_in_half:
-        graph = in_partial_sums(graph)
+    graph, guards = with_needed_guards(graph, settings, accelerator)
     graph = shown(
         "split", within_buffers(graph, accelerator.buffer_bytes, half=precision != "fp32")
     )
@@ -60,6 +59,8 @@ def convert(
     record("lowered", listing(program))
     for part in program.with_subgraphs():
         fuse(part)
+        if not has_int8:
+            save_kernels(part, accelerator)
         work_around(part, accelerator.operator_faults, accelerator.program_faults)
     record("fused", listing(program))
     if has_int8:
@@ -75,7 +76,9 @@ def convert(
     write(program, path)
     inputs = as_written(graph.input_ports, program.inputs)
     outputs = as_written(graph.output_ports, program.outputs)
-    return Artifact(path, inputs, outputs, predicted(program, accelerator), tuple(notes))
+    return Artifact(
+        path, inputs, outputs, predicted(program, accelerator), tuple(notes), guards=tuple(guards)
+    )
 
 
 def _narrowed_types(graph: Graph, declared: Container[tuple[Origin, object]]) -> list[Finding]:

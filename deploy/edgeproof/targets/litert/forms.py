@@ -36,6 +36,8 @@ def in_core_forms(graph: Graph, accelerator: Accelerator, *, half: bool) -> Grap
     graph = tidy(decompose(guard(graph) if half else graph, keep, half=half))
     while restated := restate(graph):
         graph = decompose(restated, keep)
+    for saving in accelerator.node_savings:
+        graph = rewrite(graph, saving.apply)
     return rewrite(graph, exact_form)
 
 
@@ -89,6 +91,7 @@ CONDITIONS: dict[str, Callable[[Node], bool]] = {
     "Conv": lambda node: node.operands[0].rank <= 4,
     "ConvTranspose": _is_plain_transposed,
     "Elu": lambda node: node.attrs.get("alpha", 1) == 1,
+    "LayerNormalization": lambda node: False,  # Only one that needs no guard is lowered whole.
     "MatMul": _is_float,
     "Max": lambda node: len(node.operands) == 2,
     "MaxPool": _is_plain_window,

@@ -3,12 +3,19 @@
 from edgeproof.targets.litert.accelerator import Accelerator, Fault
 from edgeproof.targets.litert.gpu import constants, int8, lanes, masks, merging, nodes
 from edgeproof.targets.litert.gpu.rules import RULES
+from edgeproof.targets.litert.gpu.savings import NODE_SAVINGS, OPERATOR_SAVINGS
+
+_LONGEST_NORM = 8192
+"""Its entries become channels, and one group of threads takes them all."""
 
 GPU = Accelerator(
     "GPU",
     RULES,
     buffer_bytes=128 << 20,  # What every Vulkan and WebGPU device must take.
     sums_in_half=True,
+    fuses_layer_norm=lambda count: count % lanes.LANES == 0 and count <= _LONGEST_NORM,
+    node_savings=NODE_SAVINGS,
+    operator_savings=OPERATOR_SAVINGS,
     node_faults=(
         Fault(
             "A run-time bias crashes the delegate, and a run-time kernel in groups is wrong",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgeproof.graph.half import SMALLEST_HALF
+from edgeproof.precision.half.forms import FINITE_MASK
 from edgeproof.targets.litert.accelerator import Site
 from edgeproof.targets.litert.builder import Builder
 from edgeproof.targets.litert.gpu.merging import unmerged
@@ -84,11 +85,17 @@ def floor_scores(b: Site, operator: Operator) -> None:
         # Doubling keeps the floor clear of a peak so large that it would absorb the margin.
         below = b.binary("MUL", b.binary("MINIMUM", peak, 0), 2)
         operator.inputs[0] = b.binary("MAXIMUM", x, b.binary("SUB", below, _WEIGHS_NOTHING))
+    elif operator.code == "MAXIMUM" and _is_floor(operator.inputs[1]):
+        return
     elif operator.code not in _MIX_LANES and (
         operator.code == "LOG"
         or any(x in b.unbounded or _holds_infinity(x) for x in operator.inputs)
     ):
         b.unbounded.update(y for y in operator.outputs if y.dtype == FLOAT)
+
+
+def _is_floor(x: Tensor) -> bool:
+    return x.data is not None and x.size == 1 and x.data.item() == -FINITE_MASK
 
 
 def _holds_infinity(x: Tensor) -> bool:

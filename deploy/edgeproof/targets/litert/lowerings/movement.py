@@ -176,8 +176,10 @@ def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> TensorView
         flat = b.ints(indices.data.ravel() % x.shape[axis])
     else:
         stored = b.realize(picks, picks.stored_grid or b.spread([picks.order]))
-        from_start = b.binary("FLOOR_MOD", stored, x.shape[axis])  # LiteRT has no negative index.
-        flat = b.emit_reshape(from_start, (picks.size,))
+        low, high = b.bounds.of(indices).whole()
+        if low < 0 or high >= x.shape[axis]:  # LiteRT has no negative index.
+            stored = b.binary("FLOOR_MOD", stored, x.shape[axis])
+        flat = b.emit_reshape(stored, (picks.size,))
     grid, dimension = frames.isolate_one(b, table, axis)
     shape = sizes(resized(grid, dimension, axis, picks.size))
     result = b.emit("GATHER", b.realize(table, grid), flat, shape=shape, axis=dimension)

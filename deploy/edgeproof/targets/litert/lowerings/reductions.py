@@ -65,3 +65,15 @@ def arg_max(
 def softmax(b: Builder, x: Value, *, axis: int = -1) -> TensorView:
     grid = frames.trailing(b, b.view(x), [axis % x.rank])
     return b.result(b.emit("SOFTMAX", b.realize(b.view(x), grid), beta=1.0), grid)
+
+
+@lowers("LayerNormalization")
+def layer_norm(b: Builder, x: Value, ones: Value, *, axis: int, epsilon: float) -> TensorView:
+    """The one spelling that the GPU delegate runs as a single kernel, in float32."""
+    grid = frames.trailing(b, b.view(x), range(axis % x.rank, x.rank))
+    rows, last = b.realize(b.view(x), grid), b.ints([3])
+    shape = (*rows.shape[:3], 1)
+    deviation = b.binary("SUB", rows, b.emit("MEAN", rows, last, shape=shape, keepDims=True))
+    variance = b.emit("MEAN", b.emit("SQUARE", deviation), last, shape=shape, keepDims=True)
+    inverse = b.emit("RSQRT", b.binary("ADD", variance, epsilon))
+    return b.result(b.binary("MUL", deviation, inverse), grid)

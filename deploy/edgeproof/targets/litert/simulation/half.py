@@ -16,6 +16,7 @@ _EXACT = frozenset(
     {"RESHAPE", "TRANSPOSE", "CONCATENATION", "TILE", "REVERSE_V2", "SLICE", "STRIDED_SLICE"}
     | {"DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "PAD", "PADV2", "MIRROR_PAD", "GATHER", "SELECT_V2"}
     | {"ABS", "NEG", "RELU", "RELU6", "MAXIMUM", "MINIMUM", "MAX_POOL_2D", "REDUCE_MAX"}
+    | {"SPLIT_V"}
 )
 """From values in half precision, these make no others."""
 _PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "TRANSPOSE_CONV")

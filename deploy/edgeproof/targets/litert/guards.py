@@ -1,0 +1,33 @@
+"""The guards against half precision that cost kernels, kept only where they are earned."""
+
+from edgeproof.contract import Guard
+from edgeproof.graph.ir import Graph
+from edgeproof.precision.half.forms import with_floored_masks
+from edgeproof.precision.half.norms import every_norm_guard, with_earned_guards
+from edgeproof.precision.half.sums import with_earned_splits, with_every_split
+from edgeproof.targets.litert.accelerator import Accelerator
+from edgeproof.targets.litert.settings import LiteRtSettings
+
+_ALWAYS = "the profile says guards: always"
+
+
+def with_needed_guards(
+    graph: Graph, settings: LiteRtSettings, accelerator: Accelerator
+) -> tuple[Graph, list[Guard]]:
+    """Takes a graph that was decomposed for half precision, and so has every norm guarded."""
+    if settings.precision == "fp32":
+        return graph, []
+    if settings.precision == "int8":
+        return graph, every_norm_guard(graph, "an int8 model's floats are in half precision")
+    always, samples = settings.guards == "always", settings.calibration
+    if always:
+        guards = every_norm_guard(graph, _ALWAYS)
+    else:
+        graph, guards = with_earned_guards(graph, samples, accelerator.fuses_layer_norm)
+        graph = with_floored_masks(graph)
+    if settings.accumulate == "fp16" and accelerator.sums_in_half:
+        graph, splits = (
+            with_every_split(graph, _ALWAYS) if always else with_earned_splits(graph, samples)
+        )
+        guards += splits
+    return graph, list(dict.fromkeys(guards))
