@@ -57,7 +57,7 @@ CASES = {  # name: (body, the operators left, weights)
     "softmax_guard": (*GUARDED, {"w": (5, 3), "mask": ONE_ROW_MASKED[[0, 0, 2]]}),
     "needed_softmax_guard": (
         GUARDED[0],
-        GUARDED[1] + " IsNaN Where",
+        GUARDED[1] + " Mul",
         {"w": (5, 3), "mask": ONE_ROW_MASKED},
     ),
     "conv_norm": (

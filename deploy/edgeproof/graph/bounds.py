@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeproof.errors import Unsupported
+from edgeproof.graph.arguments import argument
 from edgeproof.graph.build import make
 from edgeproof.graph.families import COMPARISONS, RESHAPES
 from edgeproof.graph.ir import Array, Node, Value, constant
@@ -151,8 +152,9 @@ def _each(function: Callable[..., Array]) -> Callable[..., Interval]:
 
 
 def _clipped(node: Node, x: Interval) -> Interval:
-    low, high = (value.known() if value else None for value in [*node.inputs[1:], None, None][:2])
-    return x if low is None and high is None else Interval(*(end.clip(low, high) for end in x))
+    low, high = argument(node, 1), argument(node, 2)
+    limits = low.known() if low else -np.inf, high.known() if high else np.inf
+    return Interval(x.low.clip(*limits), x.high.clip(*limits))
 
 
 def _gated(_: Node, x: Interval) -> Interval:

@@ -71,7 +71,7 @@ class _Stretch:
         self.reads = list(read.keys() - set(made))
         # Fed as inputs, weights are read where they lie. A model would copy them three times.
         weights = dict.fromkeys(v for node in nodes for v in node.operands if _is_weight(v))
-        self._weights = {v: np.require(v.known(), requirements="CA") for v in weights}
+        self._weights = {v: np.require(v.known(), requirements=["C", "A"]) for v in weights}
         self._fed = [*self.reads, *weights]
         copies = {value: Value(value.dtype, value.dims) for value in self._fed}
         for node in nodes:

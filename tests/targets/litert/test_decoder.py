@@ -115,6 +115,17 @@ def test_every_token_is_the_sources(style, place, precision, tmp_path, request):
         assert placement.fallback_nodes == 0
         return results
 
-    expected = generated(lambda feeds: run_ort(model, feeds), feeds)
+    leads = []
+
+    def source(feeds):
+        results = run_ort(model, feeds)
+        leads.append(np.diff(np.sort(results["logits"].ravel()))[-1])
+        return results
+
+    expected = generated(source, feeds)
     assert len(set(expected)) > TOKENS // 2  # It has not settled on one word.
-    assert generated(step, feeds) == expected
+    # Half precision moves a score by about 0.01, so it may settle a closer race either way.
+    ties = [place for place, lead in enumerate(leads) if lead < 0.02 and precision == "fp16"]
+    clear = min(ties, default=TOKENS)
+    assert clear > TOKENS * 3 // 4
+    assert generated(step, feeds)[:clear] == expected[:clear]

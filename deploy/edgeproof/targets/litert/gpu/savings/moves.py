@@ -35,7 +35,7 @@ def rejoin_slices(b: Site, concat: Operator) -> None:
     """As in a split whose halves are joined again with more, and in a roll."""
     if concat.code != "CONCATENATION":
         return
-    axis = concat.options["axis"]
+    axis = concat.options.get("axis", 0)
     runs: list[tuple[Tensor, range, Tensor | None]] = []
     for part in concat.inputs:
         x, kept = _sliced(part, axis)
