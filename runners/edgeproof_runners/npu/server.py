@@ -5,16 +5,18 @@ import os
 import re
 import signal
 import subprocess
+from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, distribution, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from edgeproof_runners.base import DeviceError
-from edgeproof_runners.child import tell
 from edgeproof_runners.npu.vendor import known_socs
 from edgeproof_runners.spool import Spool
 
 _PR_SET_PDEATHSIG = 1
+
+_runs: Iterator[bool]
 
 
 def check(soc: str) -> dict[str, str]:
@@ -60,11 +62,20 @@ def _apply_plugin(soc: str, *flags: str) -> tuple[int, str]:
     return done.returncode, f"{done.stderr}\n{done.stdout}"
 
 
-def emulate(soc: str, compiled: str, inputs: str, outputs: str) -> None:
-    """Tells the parent of each sample that is done."""
+def load(soc: str, compiled: str, inputs: str, outputs: str) -> None:
+    global _runs
+    _runs = _emulate(soc, Path(compiled), Spool(Path(inputs)), Spool(Path(outputs)))
+
+
+def run_next() -> bool:
+    """One sample at a time, so that the time limit does not depend on their number."""
+    return next(_runs, False)
+
+
+def _emulate(soc: str, compiled: Path, inputs: Spool, outputs: Spool) -> Iterator[bool]:
     from edgeproof_runners.npu.emulation import Emulation
 
-    model, results = Emulation(soc, Path(compiled)), Spool(Path(outputs))
-    for sample in Spool(Path(inputs)):
-        results.append(model.run(sample))
-        tell(True)
+    model = Emulation(soc, compiled)
+    for sample in inputs:
+        outputs.append(model.run(sample))
+        yield True

@@ -4,14 +4,12 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from edgeproof_runners.base import DeviceError
-from edgeproof_runners.child import Child
+from edgeproof_runners.child import CallFailed, Child
 from edgeproof_runners.npu.vendor import Vendor, known_socs
 from edgeproof_runners.spool import Spool
 
@@ -39,45 +37,35 @@ def how_to_install(vendor: Vendor) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
 class Toolkit:
-    soc: str
-    python: Path | None = None
-    timeout_s: float = 1800
+    """One child process serves every call, and is replaced if it crashes or hangs."""
 
-    @property
-    def vendor(self) -> Vendor:
-        return known_socs()[self.soc]
+    def __init__(self, soc: str, python: Path | None = None, timeout_s: float = 1800) -> None:
+        self.soc, self.vendor, self._timeout_s = soc, known_socs()[soc], timeout_s
+        named = python or os.environ.get(VARIABLE) or sys.executable
+        self.python = Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 (pathlib's can raise)
+        self._child: Child | None = None
 
-    @property
-    def interpreter(self) -> Path:
-        named = self.python or os.environ.get(VARIABLE) or sys.executable
-        return Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 (pathlib's can raise)
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
 
     @cached_property
     def versions(self) -> dict[str, str]:
         """Raises NoCompiler unless the compiler starts."""
         try:
-            with self._child("it") as child:
-                return child.call("check", self.soc)
+            return self._living_child("it").call("check", self.soc)
         except OSError as error:
-            reason = f"{self.interpreter} cannot be run: {error.strerror}"
+            reason = f"{self.python} cannot be run: {error.strerror}"
         except DeviceError as error:
-            lines = str(error).splitlines()
-            reason = f"{self.interpreter} will not do, as {lines[0]}"
-            reason += f": {lines[-1].strip()}" if lines[1:] else ""
+            first, *rest = str(error).splitlines()
+            reason = ": ".join([f"{self.python} will not do, as {first}", *map(str.strip, rest[-1:])])
         raise NoCompiler(self.vendor, reason)
-
-    @property
-    def description(self) -> str:
-        return ", ".join(f"{name} {version}" for name, version in self.versions.items())
 
     def compile(self, model: Path, compiled: Path) -> dict[int, str]:
         """Write the file, and return why operators were turned down, by their positions."""
-        paths = map(str, (model.absolute(), compiled.absolute()))
-        assert self.versions
-        with self._child(f"{self.vendor.NAME}'s compiler") as child:
-            status, log = child.call("compile_model", self.soc, *paths)
+        paths = (str(path.absolute()) for path in (model, compiled))
+        status, log = self._call("compiler", "compile_model", self.soc, *paths)
         if status or not compiled.is_file() or not compiled.stat().st_size:
             compiled.unlink(missing_ok=True)
             crash = f"it crashed ({signal.strsignal(-status)})" if status < 0 else ""
@@ -87,14 +75,22 @@ class Toolkit:
 
     def emulate(self, compiled: Path, samples: Spool, folder: Path) -> Spool:
         paths = (str(path.absolute()) for path in (compiled, samples.folder, folder))
-        with self._child(f"{self.vendor.NAME}'s emulator") as child:
-            child.send("emulate", self.soc, *paths)
-            while child.receive():
-                pass
+        self._call("emulator", "load", self.soc, *paths)
+        while self._call("emulator", "run_next"):
+            pass
         return Spool(folder)
 
-    @contextmanager
-    def _child(self, name: str) -> Iterator[Child]:
-        other = None if self.interpreter == Path(sys.executable) else self.interpreter
-        with closing(Child(name, f"{__package__}.server", self.timeout_s, other)) as child:
-            yield child
+    def _call(self, part: str, function: str, *arguments: object) -> Any:
+        assert self.versions
+        child = self._living_child(f"{self.vendor.NAME}'s {part}")
+        try:
+            return child.call(function, *arguments)
+        except CallFailed as error:
+            raise DeviceError(f"{child.name} failed: {error}") from None
+
+    def _living_child(self, name: str) -> Child:
+        if self._child is None or self._child.process.returncode is not None:
+            other = None if self.python == Path(sys.executable) else self.python
+            self._child = Child(name, f"{__package__}.server", self._timeout_s, other)
+        self._child.name = name
+        return self._child
