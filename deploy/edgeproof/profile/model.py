@@ -38,6 +38,8 @@ class Deployment(Section):
     """android: what the GPU adds products up in, while its values are in half precision."""
     guards: Literal["needed", "always"] = "needed"
     """android: guard against half precision where bounds and samples call for it, or always."""
+    activations: Literal["int8", "int16"] = "int8"
+    """android, on an NPU: what `precision: int8` rounds the values between layers to."""
     padded_nms: bool = False
     """Give NonMaxSuppression a fixed number of rows, and fill the unused ones with -1."""
     keep_io_shapes: bool = False

@@ -3,13 +3,16 @@
 Before:  x -> CONV_2D -> ADD -> CONV_2D -> SOFTMAX
 After:   x -> QUANTIZE -> CONV_2D -> ADD -> CONV_2D -> DEQUANTIZE -> SOFTMAX
 
-The model's inputs and outputs stay float.
+The model's inputs and outputs stay float. With `activations: int16` the same operators are chosen,
+and keep their int8 weights.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,12 +32,13 @@ from edgeproof.targets.litert.int8_steps import (
 from edgeproof.targets.litert.program import FLOAT, INT, Operator, Program, Quantization, Tensor
 from edgeproof.targets.litert.settings import LiteRtSettings
 
-INT8 = np.dtype(np.int8)
+INT8, INT16 = np.dtype(np.int8), np.dtype(np.int16)
 
 _FEWEST_WEIGHTS = 1024  # Below this, the scales take most of what is saved.
 _LARGEST_BIAS = 2**30  # The other half of an int32 is left for the sum.
 # The only output ranges that these kernels take.
 _FIXED = {"LOGISTIC": Range(0, 255 / 256), "TANH": Range(-1, 127 / 128)}
+_HEADROOM = 2  # At least one of int16's bits is for values that calibration did not see.
 
 
 def quantize(program: Program, settings: LiteRtSettings, folder: Path) -> list[Finding]:
@@ -43,7 +47,7 @@ def quantize(program: Program, settings: LiteRtSettings, folder: Path) -> list[F
     check_kept(keep_high, (op.origin.name for op in program.operators))
     is_full = settings.precision == "int8"
     plan = plan_operators(program, settings, folder) if is_full else Int8Plan(frozenset(), {})
-    rewriter = _Rewriter(plan.ranges)
+    rewriter = _Rewriter(plan.ranges, np.dtype(settings.activations))
     for op in program.operators:
         if op in plan.ops:
             rewriter.in_int8(op)
@@ -63,19 +67,20 @@ def quantize(program: Program, settings: LiteRtSettings, folder: Path) -> list[F
 class _Rewriter:
     """Each int8 result is dequantized into the tensor that it had. Pruning drops the unread."""
 
-    def __init__(self, ranges: Mapping[Tensor, Range]) -> None:
-        self._ranges = ranges
+    def __init__(self, ranges: Mapping[Tensor, Range], dtype: np.dtype[Any]) -> None:
+        self._ranges, self._dtype = ranges, dtype
         self.operators: list[Operator] = []
         self._rounded: dict[Tensor, Tensor] = {}
         self._weights: dict[tuple[Tensor, int, bytes], Tensor] = {}
 
     def in_int8(self, op: Operator) -> None:
-        grid = _grid(_FIXED.get(op.code) or self._ranges[op.output])
+        fixed = _FIXED.get(op.code)
+        grid = _grid(fixed or self._ranges[op.output], self._dtype, 1 if fixed else _HEADROOM)
         inputs = [self._operand(tensor, op, grid) for tensor in op.inputs]
         if layer := LAYERS.get(op.code):
             inputs[1], bias = self._parameters(op, inputs[layer.data])
             inputs[layer.bias :] = bias
-        result = self._rounded[op.output] = replace(op.output, dtype=INT8, quantization=grid)
+        result = self._rounded[op.output] = replace(op.output, dtype=self._dtype, quantization=grid)
         self.operators.append(replace(op, inputs=inputs, outputs=[result]))
         self._emit("DEQUANTIZE", [result], op.output, op.origin)
 
@@ -97,13 +102,14 @@ class _Rewriter:
         if tensor.dtype != FLOAT or (tensor.data is not None and op.code in LAYERS):
             return tensor
         if tensor.data is not None:
-            grid = result if op.code in COPIES else _grid(range_of(tensor.data))
-            codes = (np.rint(tensor.data / grid.scale) + grid.zero_point).clip(-128, 127)
-            return Tensor(INT8, tensor.shape, codes.astype(INT8), quantization=grid)
+            grid = result if op.code in COPIES else _grid(range_of(tensor.data), self._dtype, 1)
+            limits = np.iinfo(self._dtype)
+            codes = (np.rint(tensor.data / grid.scale) + grid.zero_point).clip(limits.min, limits.max)
+            return Tensor(self._dtype, tensor.shape, codes.astype(self._dtype), quantization=grid)
         rounded = self._rounded.get(tensor)
-        grid = _grid(self._ranges[tensor])
+        grid = _grid(self._ranges[tensor], self._dtype, _HEADROOM)
         if rounded is None or (op.code in COPIES and rounded.quantization is not grid):
-            self._rounded[tensor] = replace(tensor, dtype=INT8, quantization=grid)
+            self._rounded[tensor] = replace(tensor, dtype=self._dtype, quantization=grid)
             self._emit("QUANTIZE", [rounded or tensor], self._rounded[tensor], op.origin)
         return self._rounded[tensor]
 
@@ -119,7 +125,8 @@ class _Rewriter:
         assert weights.quantization
         grid = replace(weights.quantization, scale=weights.quantization.scale * step, axis=0)
         codes = np.rint(bias.ravel() / grid.scale).astype(INT)
-        return weights, [Tensor(INT, codes.shape, codes, quantization=grid)]
+        wide = INT if self._dtype == INT8 else np.dtype(np.int64)  # As LiteRT's kernels want it.
+        return weights, [Tensor(wide, codes.shape, codes, quantization=grid)]
 
     def _per_channel(self, weights: Tensor, axis: int, least: Array | float = 0) -> Tensor:
         values = np.asarray(weights.data, FLOAT).reshape(weights.shape)
@@ -137,7 +144,16 @@ class _Rewriter:
 
 
 @cache
-def _grid(seen: Range) -> Quantization:
+def _grid(seen: Range, dtype: np.dtype[Any], headroom: int) -> Quantization:
+    if dtype == INT8:
+        return _int8_grid(seen)
+    # LiteRT's int16 is symmetric, and its LOGISTIC and TANH want a power of two for a step.
+    step = 2.0 ** math.ceil(math.log2((seen.magnitude or 1) * headroom)) / 2**15
+    return Quantization(np.array([step], FLOAT), np.zeros(1, INT))
+
+
+@cache
+def _int8_grid(seen: Range) -> Quantization:
     """256 even steps over a range, one of them exactly zero."""
     scale = np.float32((seen.high - seen.low) / 255 or 1)
     return Quantization(np.array([scale]), np.array([-128 - round(seen.low / float(scale))]))

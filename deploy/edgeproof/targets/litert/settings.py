@@ -5,12 +5,15 @@ from typing import Literal
 
 from edgeproof.contract import Settings
 from edgeproof.profile.android import Adb, LiteRt
+from edgeproof.profile.npu import Npu
 
 
 @dataclass(frozen=True)
 class LiteRtSettings(Settings):
     int8_weights: bool
+    activations: Literal["int8", "int16"]
     accumulate: Literal["fp16", "fp32"]
     guards: Literal["needed", "always"]
     litert: LiteRt
     adb: Adb
+    npu: Npu | None
