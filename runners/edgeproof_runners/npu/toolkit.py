@@ -59,7 +59,9 @@ class Toolkit:
             reason = f"{self.python} cannot be run: {error.strerror}"
         except DeviceError as error:
             first, *rest = str(error).splitlines()
-            reason = ": ".join([f"{self.python} will not do, as {first}", *map(str.strip, rest[-1:])])
+            reason = ": ".join(
+                [f"{self.python} will not do, as {first}", *map(str.strip, rest[-1:])]
+            )
         raise NoCompiler(self.vendor, reason)
 
     def compile(self, model: Path, compiled: Path) -> dict[int, str]:

@@ -7,7 +7,6 @@ The model's inputs and outputs stay float. With `activations: int16` the same op
 and keep their int8 weights.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -38,7 +37,8 @@ _FEWEST_WEIGHTS = 1024  # Below this, the scales take most of what is saved.
 _LARGEST_BIAS = 2**30  # The other half of an int32 is left for the sum.
 # The only output ranges that these kernels take.
 _FIXED = {"LOGISTIC": Range(0, 255 / 256), "TANH": Range(-1, 127 / 128)}
-_HEADROOM = 2  # At least one of int16's bits is for values that calibration did not see.
+_NO_INT16_KERNEL = {"DEPTH_TO_SPACE", "HARD_SWISH", "RELU_N1_TO_1", "SPACE_TO_DEPTH"}
+_HEADROOM = 4  # Two of int16's bits are for values that calibration did not see.
 
 
 def quantize(program: Program, settings: LiteRtSettings, folder: Path) -> list[Finding]:
@@ -74,14 +74,19 @@ class _Rewriter:
         self._weights: dict[tuple[Tensor, int, bytes], Tensor] = {}
 
     def in_int8(self, op: Operator) -> None:
-        fixed = _FIXED.get(op.code)
-        grid = _grid(fixed or self._ranges[op.output], self._dtype, 1 if fixed else _HEADROOM)
+        if op.code not in _FIXED:
+            grid = _grid(self._ranges[op.output], self._dtype, _HEADROOM)
+        else:
+            grid = _int8_grid(_FIXED[op.code]) if self._dtype == INT8 else _int16_grid(2**-15)
         inputs = [self._operand(tensor, op, grid) for tensor in op.inputs]
         if layer := LAYERS.get(op.code):
             inputs[1], bias = self._parameters(op, inputs[layer.data])
             inputs[layer.bias :] = bias
         result = self._rounded[op.output] = replace(op.output, dtype=self._dtype, quantization=grid)
-        self.operators.append(replace(op, inputs=inputs, outputs=[result]))
+        if self._dtype == INT16 and op.code in _NO_INT16_KERNEL:
+            self._through_float(op, inputs[0], result)
+        else:
+            self.operators.append(replace(op, inputs=inputs, outputs=[result]))
         self._emit("DEQUANTIZE", [result], op.output, op.origin)
 
     def store_in_int8(self, op: Operator) -> None:
@@ -98,13 +103,22 @@ class _Rewriter:
         self._emit("EMBEDDING_LOOKUP", [indices, rows], found, op.origin)
         self._emit("RESHAPE", [found, Tensor.of(op.output.shape, INT)], op.output, op.origin)
 
+    def _through_float(self, op: Operator, x: Tensor, result: Tensor) -> None:
+        """For the CPU's sake. An NPU's compiler is given the operator in int16."""
+        before, after = Tensor(FLOAT, x.shape), Tensor(FLOAT, result.shape)
+        self._emit("DEQUANTIZE", [x], before, op.origin)
+        self.operators.append(replace(op, inputs=[before, *op.inputs[1:]], outputs=[after]))
+        self._emit("QUANTIZE", [after], result, op.origin)
+
     def _operand(self, tensor: Tensor, op: Operator, result: Quantization) -> Tensor:
         if tensor.dtype != FLOAT or (tensor.data is not None and op.code in LAYERS):
             return tensor
         if tensor.data is not None:
             grid = result if op.code in COPIES else _grid(range_of(tensor.data), self._dtype, 1)
             limits = np.iinfo(self._dtype)
-            codes = (np.rint(tensor.data / grid.scale) + grid.zero_point).clip(limits.min, limits.max)
+            codes = (np.rint(tensor.data / grid.scale) + grid.zero_point).clip(
+                limits.min, limits.max
+            )
             return Tensor(self._dtype, tensor.shape, codes.astype(self._dtype), quantization=grid)
         rounded = self._rounded.get(tensor)
         grid = _grid(self._ranges[tensor], self._dtype, _HEADROOM)
@@ -147,8 +161,11 @@ class _Rewriter:
 def _grid(seen: Range, dtype: np.dtype[Any], headroom: int) -> Quantization:
     if dtype == INT8:
         return _int8_grid(seen)
-    # LiteRT's int16 is symmetric, and its LOGISTIC and TANH want a power of two for a step.
-    step = 2.0 ** math.ceil(math.log2((seen.magnitude or 1) * headroom)) / 2**15
+    return _int16_grid((seen.magnitude or 1) * headroom / (2**15 - 1))
+
+
+def _int16_grid(step: float) -> Quantization:
+    """LiteRT's int16 is symmetric."""
     return Quantization(np.array([step], FLOAT), np.zeros(1, INT))
 
 
@@ -160,7 +177,7 @@ def _int8_grid(seen: Range) -> Quantization:
 
 
 def _is_lookup(op: Operator) -> bool:
-    if op.code != "GATHER":
+    if op.code != "GATHER" or op.float_only:
         return False
     table, indices = op.inputs
     return (
