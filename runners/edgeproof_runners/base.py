@@ -102,6 +102,8 @@ class Measurement:
     software_timings: Timings | None = None
     """Times from a software GPU or an emulator. They are no latency, and no gate may read them."""
     values: Values = "measured"
+    other_timings: Mapping[str, Timings] = field(default_factory=dict)
+    """The same model in other conditions, such as each batch size."""
 
     def warned(self, warning: str) -> Measurement:
         return replace(self, warnings=(*self.warnings, warning))

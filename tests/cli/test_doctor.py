@@ -27,6 +27,16 @@ def test_what_is_there_is_named(tmp_path):
     assert any(line.startswith("ok pycuda") for line in lines)
 
 
+def test_the_line_of_cuda_suits_the_driver_and_the_provider(tmp_path):
+    """The driver has CUDA 12.6. The real onnxruntime-gpu has 13, and links libnvinfer.so.10."""
+    driver = gpu.driver_in(tmp_path)
+    assert 'pip install "tensorrt-cu12" (it suits the driver)' in doctor(**driver)
+    lines = doctor(status=3, PYTHONPATH=str(gpu.tool("onnxruntime-gpu")), CUDA_VISIBLE_DEVICES="")
+    assert any(line.startswith('pip install "tensorrt-cu1') and '<11"' in line for line in lines)
+    if any("tensorrt-rtx" in line and "for CUDA 13" in line for line in lines):
+        assert any("but the driver has CUDA 12" in line for line in doctor(**driver))
+
+
 def test_two_onnx_runtimes_at_once_are_a_broken_install():
     lines = doctor(status=3, PYTHONPATH=str(gpu.tool("onnxruntime-gpu")))
     assert "overwrite each other" in lines[1]

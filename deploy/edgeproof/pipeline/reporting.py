@@ -86,6 +86,7 @@ def _with_evidence(
         latency=_summary(run.timings),
         software_time=_summary(run.software_timings),
         baselines={name: ms for name, t in run.baselines.items() if (ms := _summary(t))},
+        other_latencies={name: ms for name, t in run.other_timings.items() if (ms := _summary(t))},
         peak_memory_bytes=run.peak_memory_bytes,
         state=dict(run.state),
         throttled=run.throttled,

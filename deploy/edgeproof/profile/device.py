@@ -37,4 +37,6 @@ class Device(Section):
     tensorrt: TensorRt = TensorRt()
     dla: Dla = Dla()
     ssh: Ssh | None = None
+    power_mode: str | None = None
+    """A Jetson's power mode to measure in, by nvpmodel's name for it, such as `MAXN_SUPER`."""
     labgrid: Labgrid | None = None

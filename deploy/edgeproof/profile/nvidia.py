@@ -44,7 +44,8 @@ class Ssh(Section):
     port: int | None = Field(default=None, ge=1, le=65535)
     config: ProfilePath | None = None
     """An ssh configuration file to use in place of `~/.ssh/config`."""
-    trtexec: str = "/usr/src/tensorrt/bin/trtexec"
+    trtexec: str | None = None
+    """By default, the one in /usr/src/tensorrt/bin, or else on the board's PATH."""
     folder: str = "/tmp"
     """Where on the board each run makes, and then removes, a folder of its own."""
     timeout_s: PositiveFloat = 3600
@@ -63,3 +64,7 @@ class Engine(Section):
     """The type and layout of the engine's floating-point inputs, such as `int8:dla_hwc4`."""
     output_format: IoFormat | None = None
     """The same for its outputs, such as `fp16:chw16`."""
+    cuda_graph: bool = False
+    """Time the engine as a CUDA graph, for an app that launches it so."""
+    both_dla_cores: bool = False
+    """dla: also time it while the other core runs it too."""

@@ -130,6 +130,8 @@ class Report:
     """Times from a software GPU or an emulator. They are no latency, and no gate reads them."""
     baselines: dict[str, Latency] = field(default_factory=dict)
     """Other ways to run the model on the same device."""
+    other_latencies: dict[str, Latency] = field(default_factory=dict)
+    """The same model in other conditions, such as each batch size. No gate reads them."""
     cost: Costs | None = None
     """What one inference costs, before and after the conversion."""
     placement: Placement

@@ -42,6 +42,7 @@ def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:
         yield "Latency", wording.latency(report.latency) if report.latency else "not measured here"
     if report.software_time:
         yield "Time", wording.software_time(report.software_time)
+    yield from (("Latency", line) for line in wording.other_latencies(report))
     yield from (("Speed-up", line) for line in wording.speed_ups(report))
     if report.peak_memory_bytes:
         yield "Memory", f"{size(report.peak_memory_bytes)} at the peak"

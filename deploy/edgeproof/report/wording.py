@@ -85,6 +85,13 @@ def software_time(times: Latency) -> str:
     return f"no latency, as the GPU is software: {latency(times)}"
 
 
+def other_latencies(report: Report) -> list[str]:
+    return [
+        f"{name}: p50 {number(times.p50_ms)}, p99 {number(times.p99_ms)} ms"
+        for name, times in report.other_latencies.items()
+    ]
+
+
 def speed_ups(report: Report) -> list[str]:
     if not report.latency or not report.latency.p50_ms:
         return []

@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from edgeproof_runners.base import Arrays, DeviceError
+from edgeproof_runners.nvidia import cuda_graph
 from edgeproof_runners.nvidia.binding import Array, Binding
 from edgeproof_runners.nvidia.builder import Library
 
@@ -77,6 +78,7 @@ class Execution(ExitStack):
         self._inputs: list[_Buffer] = []
         self._outputs: list[_Buffer] = []
         self._callbacks: dict[str, Any] = {}  # TensorRT holds no reference to them.
+        self._graph: Callable[[], bool] | None = None
 
     def bind(self, planned: Sequence[Binding]) -> None:
         """Take the engine's inputs and outputs: as planned, or else as the engine has them."""
@@ -133,20 +135,39 @@ class Execution(ExitStack):
 
     def step(self) -> tuple[float, float]:
         """Upload, compute and read back. Gives the whole time and the compute time, in ms."""
-        cuda, stream = self._cuda, self._stream
         began = time.perf_counter()
+        self.launch()
+        self.wait()
+        return (time.perf_counter() - began) * 1e3, self._start.time_till(self._end)
+
+    def launch(self) -> None:
+        cuda, stream = self._cuda, self._stream
         for buffer in self._inputs:
             if buffer.used.size:
                 cuda.memcpy_htod_async(buffer.device, buffer.used, stream)
         self._start.record(stream)
-        if not self._context.execute_async_v3(stream.handle):
+        if not (self._graph or self._enqueue)():
             raise self._library.failure("run the engine")
         self._end.record(stream)
         for buffer in self._outputs:
             if buffer.used.size:
                 cuda.memcpy_dtoh_async(buffer.used, buffer.device, stream)
-        stream.synchronize()
-        return (time.perf_counter() - began) * 1e3, self._start.time_till(self._end)
+
+    def wait(self) -> None:
+        self._stream.synchronize()
+
+    @contextmanager
+    def as_graph(self) -> Iterator[bool]:
+        """Have the staged sample's steps launch a CUDA graph. Gives whether they do."""
+        self.step()  # The first run at a shape does work that cannot be captured.
+        try:
+            with cuda_graph.captured(self._enqueue, self._stream.handle) as self._graph:
+                yield self._graph is not None
+        finally:
+            self._graph = None
+
+    def _enqueue(self) -> bool:
+        return self._context.execute_async_v3(self._stream.handle)
 
     def layer_times(self, runs: int) -> dict[str, float]:
         """Each layer's mean time. The profiler stays on and slows every later run."""

@@ -7,17 +7,17 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from edgeproof_runners.base import DeviceError, Job, Measurement, Timings
+from edgeproof_runners.base import Arrays, DeviceError, Job, Measurement, Timings
 from edgeproof_runners.child import isolated
 from edgeproof_runners.lock import device_lock
-from edgeproof_runners.nvidia import needs, onnx_runtime, placement, tegra
+from edgeproof_runners.nvidia import conditions, needs, onnx_runtime, placement, power, tegra
 from edgeproof_runners.nvidia.builder import Library, build
 from edgeproof_runners.nvidia.execution import Execution, cuda_context
 from edgeproof_runners.nvidia.recipe import ENGINE_SUFFIXES, Options, Recipe
@@ -37,7 +37,10 @@ class LocalRunner:
     def __enter__(self) -> LocalRunner:
         self._gpu = needs.require(self._runtime)
         self._options.check_gpu(self._gpu)
-        self._held.enter_context(device_lock("the local CUDA GPU"))
+        with ExitStack() as stack:
+            stack.enter_context(device_lock("the local CUDA GPU"))
+            stack.enter_context(power.mode(self._options.power_mode, _shell))
+            self._held = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -51,6 +54,8 @@ class LocalRunner:
             if self._options.dla_core is not None:
                 raise DeviceError(f"{self._runtime} cannot use a DLA: set the runtime to tensorrt")
             measured = _in_onnx_runtime(job, "CUDA" if "cuda" in self._runtime else "Tensorrt")
+            if self._options.cuda_graph and job.runs:
+                measured = measured.warned("`engine.cuda_graph` is TensorRT's, so none was used.")
             return replace(measured, state={**measured.state, "gpu": self._gpu})
         _log.info("Building and running the engine on %s", self._gpu)
         module = self._runtime.replace("-", "_")
@@ -64,7 +69,8 @@ def measure(job: Job, options: Options, module: str) -> Measurement:
     try:
         library, cuda = Library(import_module(module)), import_module("pycuda.driver")
     except ImportError as error:
-        raise DeviceError(f"{module} or pycuda is installed, but does not load: {error}") from None
+        heading = f"{module} or pycuda is installed, but does not load: {error}"
+        raise DeviceError("\n  ".join([heading, *needs.dla_compiler_remedy(heading)])) from None
     sample = next(iter(job.samples))
     with cuda_context(cuda) as device:
         state = _describe(library, cuda, device)
@@ -73,19 +79,31 @@ def measure(job: Job, options: Options, module: str) -> Measurement:
             recipe = Recipe.of(job, sample, options, library.release)
             builder = partial(build, library, recipe)
             built = reuse_or_build(recipe, ascii(state), job.scratch / "engine", builder)
+        warnings = [] if library.is_rtx else list(options.version_warnings(library.release))
+        planned = [*recipe.inputs, *recipe.outputs] if recipe else []
         start = time.perf_counter()
         with Execution(library, cuda, built.engine.read_bytes(), options.dla_core) as execution:
             load_ms = (time.perf_counter() - start) * 1e3
-            execution.bind([*recipe.inputs, *recipe.outputs] if recipe else [])
+            execution.bind(planned)
             outputs = Spool(job.scratch / "outputs", map(execution.run, job.samples))
-            timings = None
+            timings, others = None, {}
             if job.runs:
+                timed = partial(_timed, job, options, warnings, execution)
+                with _monitored(job.scratch, state, warnings, dla=options.dla_core is not None):
+                    timings = timed(sample)
+                for name, batch in conditions.batches(job, recipe.model, sample) if recipe else ():
+                    others[name] = timed(batch)
+                if options.both_dla_cores and not job.times_only:
+                    core = int(not options.dla_core)
+                    with Execution(library, cuda, built.engine.read_bytes(), core) as other:
+                        other.bind(planned)
+                        other.stage(sample)
+                        others[conditions.BOTH_CORES] = timed(sample, beside=other)
                 execution.stage(sample)
-                with _monitored(job.scratch, state):
-                    steps = [execution.step() for _ in range(job.warmup + job.runs)]
-                total, compute = zip(*steps[job.warmup :])
                 layers = execution.layer_times(_PROFILED_RUNS)
-                timings = Timings(total, compute, load_ms, built.compile_ms, layers)
+                timings = Timings(
+                    timings.total_ms, timings.compute_ms, load_ms, built.compile_ms, layers
+                )
             layer_info = execution.layer_info()
             memory = built.engine.stat().st_size + execution.scratch_bytes()
     nodes, dla = recipe.model.nodes if recipe else (), options.dla_core is not None
@@ -97,8 +115,37 @@ def measure(job: Job, options: Options, module: str) -> Measurement:
         memory,
         state=state | {"engine_reused": built.compile_ms is None},
         throttled=tegra.is_throttled(state),
-        files=(built.engine,) if recipe else (),
+        warnings=tuple(dict.fromkeys(warnings)),
+        files=recipe.delivered(built.engine) if recipe else (),
+        other_timings=others,
     )
+
+
+def _timed(
+    job: Job,
+    options: Options,
+    warnings: list[str],
+    execution: Execution,
+    sample: Arrays,
+    beside: Execution | None = None,
+) -> Timings:
+    """`beside` runs at the same time as each step."""
+    execution.stage(sample)
+    steps = []
+    with execution.as_graph() if options.cuda_graph else nullcontext(True) as as_asked:
+        warnings += [] if as_asked else [conditions.NO_GRAPH]
+        for _ in range(job.warmup + job.runs):
+            if beside:
+                beside.launch()
+            steps.append(execution.step())
+            if beside:
+                beside.wait()
+    total, compute = zip(*steps[job.warmup :])
+    return Timings(total, compute)
+
+
+def _shell(script: str) -> str:
+    return subprocess.run(["sh", "-c", script], capture_output=True, errors="replace").stdout
 
 
 def _describe(library: Library, cuda: Any, device: Any) -> dict[str, Any]:
@@ -110,13 +157,14 @@ def _describe(library: Library, cuda: Any, device: Any) -> dict[str, Any]:
         "tensorrt": library.trt.__version__,
     }
     if shutil.which("tegrastats"):
-        said = subprocess.run(["sh", "-c", tegra.DESCRIBE], capture_output=True, text=True)
-        state |= tegra.description(said.stdout)
+        state |= tegra.description(_shell(tegra.DESCRIBE))
     return state
 
 
 @contextmanager
-def _monitored(folder: Path, state: dict[str, Any]) -> Iterator[None]:
+def _monitored(
+    folder: Path, state: dict[str, Any], warnings: list[str], *, dla: bool
+) -> Iterator[None]:
     """On a Jetson, add to the state what tegrastats reads meanwhile."""
     if not shutil.which("tegrastats"):
         yield
@@ -128,6 +176,7 @@ def _monitored(folder: Path, state: dict[str, Any]) -> Iterator[None]:
     with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, cwd=folder):
         yield
     state |= tegra.readings(log.read_text())
+    warnings += tegra.caveats(log.read_text(), dla=dla)
 
 
 def _in_onnx_runtime(job: Job, provider: onnx_runtime.Provider) -> Measurement:
@@ -143,7 +192,8 @@ def _with_baseline(job: Job, measured: Measurement) -> Measurement:
     (scratch := job.scratch / "baseline").mkdir()
     try:
         first = [next(iter(job.samples))]
-        timings = _in_onnx_runtime(replace(job, samples=first, scratch=scratch), "CUDA").timings
+        brief = replace(job, samples=first, scratch=scratch, times_only=True)
+        timings = _in_onnx_runtime(brief, "CUDA").timings
     except DeviceError as error:
         return measured.warned(f"There is no baseline to compare with: {error}")
     return replace(measured, baselines={"ONNX Runtime CUDA": timings} if timings else {})

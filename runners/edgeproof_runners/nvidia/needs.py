@@ -1,7 +1,9 @@
 """What each way of running on a local GPU needs, and the command that gets it."""
 
 import ctypes
-from dataclasses import dataclass
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +14,7 @@ from edgeproof_runners.nvidia.onnx_runtime import INSTALL_GPU
 
 Runtime = Literal["tensorrt", "tensorrt-rtx", "onnxruntime-cuda", "onnxruntime-tensorrt"]
 
+_LINES = (12, 13)  # Of CUDA. 13 takes a driver of 580 or later.
 _JETPACK = (
     "sudo apt install python3-libnvinfer, and make the virtual environment with "
     "--system-site-packages"
@@ -46,7 +49,30 @@ def require(runtime: Runtime) -> str:
 
 def library(runtime: Runtime) -> Need:
     on_jetson = runtime == "tensorrt" and Path("/etc/nv_tegra_release").exists()
-    return package(runtime, _JETPACK if on_jetson else f"pip install {runtime}")
+    if on_jetson:
+        return package(runtime, _JETPACK)
+    driver, provider = _driver_line(), _provider_line()
+    line = min(driver or _LINES[-1], provider or _LINES[-1])
+    # ONNX Runtime's TensorRT provider links version 10, and one process has one line of CUDA.
+    wanted = f"{runtime}-cu{line}" + "<11" * bool(provider and runtime == "tensorrt")
+    suits = {"the driver": driver, "ONNX Runtime's provider": provider}
+    reason = " and ".join(name for name, known in suits.items() if known)
+    remedy = f'pip install "{wanted}"' + f" (it suits {reason})" * bool(reason)
+    found = package(runtime, remedy)
+    for number in _LINES:
+        if found.present and (version := _version(f"{runtime}-cu{number}")):
+            return _for_cuda(replace(found, detail=version), number)
+    return found
+
+
+def dla_compiler_remedy(error: str) -> list[str]:
+    """JetPack's TensorRT needs the library even for the GPU, and some images leave it out."""
+    remedy = (
+        "The board lacks the DLA compiler. On it, run: sudo apt install nvidia-l4t-dla-compiler"
+    )
+    return (
+        [remedy] if re.search(r"libnvdla_compiler\.so: (cannot open|file too short)", error) else []
+    )
 
 
 def gpu() -> Need:
@@ -88,9 +114,37 @@ def onnxruntime_gpu() -> Need:
     if not (version := _version("onnxruntime-gpu")):
         return Need("onnxruntime-gpu", False, "not installed", INSTALL_GPU)
     found = onnxruntime()
-    return Need(
-        "onnxruntime-gpu", found.present, version if found.present else found.detail, INSTALL_GPU
-    )
+    if not found.present:
+        return Need("onnxruntime-gpu", False, found.detail, INSTALL_GPU)
+    remedy = "update NVIDIA's driver, or install an onnxruntime-gpu built for its line of CUDA"
+    return _for_cuda(Need("onnxruntime-gpu", True, version, remedy), _provider_line())
+
+
+def _for_cuda(need: Need, line: int | None) -> Need:
+    if not line:
+        return need
+    detail, driver = f"{need.detail} for CUDA {line}", _driver_line()
+    if driver and driver < line:
+        return replace(need, present=False, detail=f"{detail}, but the driver has CUDA {driver}")
+    return replace(need, detail=detail)
+
+
+def _driver_line() -> int | None:
+    """The newest line of CUDA that the driver runs."""
+    version = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000 or None
+
+
+def _provider_line() -> int | None:
+    """The line of CUDA that onnxruntime-gpu was built for."""
+    with suppress(metadata.PackageNotFoundError, OSError):
+        installed = metadata.distribution("onnxruntime-gpu")
+        record = installed.locate_file("onnxruntime/capi/build_and_package_info.py").read_text()
+        if found := re.search(r"cuda_version = .(\d+)", record):
+            return int(found[1])
+    return None
 
 
 def _version(distribution: str) -> str | None:

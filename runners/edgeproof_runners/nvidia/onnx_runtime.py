@@ -7,10 +7,12 @@ import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from edgeproof_runners.base import Arrays, Delegation, DeviceError, Job, Measurement, Timings
+from edgeproof_runners.nvidia import conditions
 from edgeproof_runners.nvidia.model import Model
 from edgeproof_runners.spool import Spool
 
@@ -50,15 +52,23 @@ def measure(job: Job, provider: Provider, *, timed: bool = True) -> Measurement:
     delegation = None if provider == "CPU" else _delegation(job, session.end_profiling())
     for sample in samples:
         outputs.append(_run(session, sample))
-    timings = None
+    timings, others = None, {}
     if timed and job.runs:
         total = _times(job, lambda: _run(session, first))
         compute = () if provider == "CPU" else _times(job, _bound_run(session, first))
         timings = Timings(total, compute, load_ms)
+        if provider != "CPU":
+            for name, batch in conditions.batches(job, Model.read(job.model), first):
+                others[name] = Timings(_times(job, partial(_run, session, batch)))
     where = "this host's CPU" if provider == "CPU" else f"its {provider} provider"
     state = {"onnxruntime": ort.__version__, "host": f"{platform.system()} {platform.machine()}"}
     return Measurement(
-        f"ONNX Runtime {ort.__version__} on {where}", outputs, timings, delegation, state=state
+        f"ONNX Runtime {ort.__version__} on {where}",
+        outputs,
+        timings,
+        delegation,
+        state=state,
+        other_timings=others,
     )
 
 

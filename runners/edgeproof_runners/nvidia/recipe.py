@@ -6,6 +6,7 @@ import hashlib
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from edgeproof_runners.nvidia.model import Model, ShapeRange, Tensor
 Release = tuple[int, ...]
 """A TensorRT version, such as (10, 3, 0)."""
 
+CALIBRATION = "calibration.cache"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 TYPE_NAMES = {"float32": "fp32", "float16": "fp16"}
 _TYPES = {"fp32": np.float32, "fp16": np.float16, "int8": np.int8}
@@ -32,6 +34,22 @@ class Options:
     output_format: str | None = None
     gpu: str = ""
     """Part of the name that the GPU must have."""
+    # The rest change no engine, so they stay out of its key.
+    version: Release = field(default=(), repr=False)
+    """The TensorRT that the model was converted for."""
+    power_mode: str | None = field(default=None, repr=False)
+    cuda_graph: bool = field(default=False, repr=False)
+    both_dla_cores: bool = field(default=False, repr=False)
+
+    def version_warnings(self, found: Release) -> tuple[str, ...]:
+        wanted = self.version[:2]
+        if found[: len(wanted)] == wanted:
+            return ()
+        profile, device = (".".join(map(str, release[:2])) for release in (wanted, found))
+        return (
+            f"The device has TensorRT {device}, but the model was converted for {profile}, whose "
+            f'parser and limits differ. Set `tensorrt: {{version: "{device}"}}` in its profile.',
+        )
 
     def check_gpu(self, name: str) -> None:
         if self.gpu.casefold() not in name.casefold():
@@ -92,6 +110,14 @@ class Recipe:
         """Whether the builder must be told to keep the graph's types. From 11 it always does."""
         return self.options.typed and self.release < (11,)
 
+    def delivered(self, engine: Path) -> tuple[Path, ...]:
+        """The engine, and the cache as it was built with: under this TensorRT's number."""
+        if not self.calibration:
+            return (engine,)
+        cache = engine.with_name(CALIBRATION)
+        cache.write_bytes(self.calibration.encode())
+        return engine, cache
+
     def key(self, device: str) -> str:
         """Equal only for the same model, options, device and TensorRT version."""
         return hashlib.sha256(ascii((self.model.digest(), self, device)).encode()).hexdigest()
@@ -122,7 +148,7 @@ def _flags(job: Job, model: Model, options: Options) -> tuple[str, ...]:
 def _calibration(job: Job, model: Model, release: Release) -> str | None:
     if job.precision != "int8" or model.is_quantized:
         return None
-    path = job.model.with_name("calibration.cache")
+    path = job.model.with_name(CALIBRATION)
     if not path.exists():
         raise DeviceError(f"int8 needs {path}: without it, TensorRT would invent its scales")
     # The builder ignores a cache that bears another version's number.

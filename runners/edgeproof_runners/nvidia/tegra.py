@@ -19,7 +19,7 @@ exit 0
 MONITOR = "tegrastats --interval 100 --logfile tegrastats.log >/dev/null 2>&1 &"
 
 _THROTTLING_C = 99  # Where Orin's software throttling begins.
-_ENGINE = re.compile(r"(GR3D|NVDLA\d|EMC)(?:_FREQ)? (\d+)%(?:@\[?(\d+))?")
+_ENGINE = re.compile(r"(GR3D|NVDLA\d|EMC)(?:_FREQ)? (?:(\d+)%|(?=@))(?:@\[?(\d+))?")
 _ENGINE_NAMES = {"GR3D": "gpu", "EMC": "memory"}
 
 
@@ -44,16 +44,28 @@ def readings(tegrastats: str) -> dict[str, Any]:
     return state
 
 
+def caveats(tegrastats: str, *, dla: bool) -> list[str]:
+    fields = {"the power": r"\dmW", "the memory's clock": r"EMC_FREQ \S*@"}
+    fields |= {"the DLA's clock": "NVDLA"} if dla else {"the GPU's clock": r"GR3D_FREQ \S*@"}
+    missing = [name for name, pattern in fields.items() if not re.search(pattern, tegrastats)]
+    if not tegrastats or not missing:
+        return []
+    return [
+        f"The report lacks {' and '.join(missing)}: tegrastats leaves some fields out unless it "
+        "runs as root."
+    ]
+
+
 def is_throttled(state: dict[str, Any]) -> bool:
     return state.get("temperature_c", 0) >= _THROTTLING_C
 
 
 def _is_busy(line: str) -> bool:
-    return any(engine != "EMC" and int(load) for engine, load, _ in _ENGINE.findall(line))
+    return any(engine != "EMC" and int(load or 0) for engine, load, _ in _ENGINE.findall(line))
 
 
 def _watts(line: str) -> float:
-    rails = {name: int(mw) for name, mw in re.findall(r"(V\w+) (\d+)mW/", line)}
-    # NX and Nano have one rail for the whole module. On AGX, VIN_SYS_5V0 includes the memory's.
+    rails = {name: int(mw) for name, mw in re.findall(r"(V\w+) (\d+)mW\b", line)}
+    # NX, Nano and Thor have one rail for the whole. On AGX, VIN_SYS_5V0 includes the memory's.
     parts = (mw for name, mw in rails.items() if not name.startswith("VDDQ"))
-    return rails.get("VDD_IN", sum(parts)) / 1000
+    return rails.get("VDD_IN", rails.get("VIN", sum(parts))) / 1000

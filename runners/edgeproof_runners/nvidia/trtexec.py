@@ -2,20 +2,25 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from edgeproof_runners.base import Arrays, DeviceError, Timings
+from edgeproof_runners.nvidia import copies, needs
 from edgeproof_runners.nvidia.binding import Binding
 from edgeproof_runners.nvidia.model import Model
-from edgeproof_runners.nvidia.recipe import TYPE_NAMES, Recipe, Release
+from edgeproof_runners.nvidia.recipe import CALIBRATION, TYPE_NAMES, Recipe, Release
 from edgeproof_runners.nvidia.store import ENGINE, TIMINGS
 
-CALIBRATION, LAYERS, OUTPUTS = "calibration.cache", "layers.json", "outputs.json"
+LAYERS, OUTPUTS = "layers.json", "outputs.json"
 TIMES, PROFILE = "times.json", "profile.json"
+PROGRAMS = ("/usr/src/tensorrt/bin/trtexec", "trtexec")
+"""Where JetPack keeps it, and then PATH: packages from 10.15 put it in /usr/bin."""
+STARTED, NOT_CAPTURED = "Starting inference", "launched without using CUDA graph"
 
+_LONGEST_ARGUMENT = 128 << 10  # Linux's MAX_ARG_STRLEN.
 _WARM_UP_MS = 1000  # Time for the clocks to rise, before the job's own warm-up runs.
 _PARSE_ERROR = re.compile(
     r"While parsing node number (\d+).*?\n\[\d+\] (?:Assertion failed: )?([^\n]*)", re.DOTALL
@@ -24,6 +29,19 @@ _GUESSED_SHAPE = re.compile(r"Dynamic dimensions required for input: (.*), but n
 _TEXT_OUTPUT = re.compile(
     r'"name" : "(.*?)"\s*, "dimensions" : "([^"]*)"\s*, "values" : \[(.*?)\]', re.DOTALL
 )
+
+_FINAL_SHAPE = re.compile(r"\s*Final shape is ([^\n]*) reported by the output allocator\.")
+
+
+class SizeUnknown(DeviceError):
+    """Before 10.4, trtexec writes no values for an output whose size depends on the data."""
+
+    def __init__(self, outputs: Sequence[str]) -> None:
+        super().__init__(
+            f'the size of "{outputs[0]}" depends on the data, so this trtexec cannot write it. '
+            "Give the ONNX file in place of the engine, or run edgeproof on the board."
+        )
+        self.outputs = outputs
 
 
 def release(log: str) -> Release | None:
@@ -39,6 +57,14 @@ def gpu_name(log: str) -> str:
     return found[1].strip() if (found := re.search(r"Selected Device: (.*)", log)) else ""
 
 
+def short_names(recipe: Recipe) -> dict[str, str]:
+    """Other names for the float32 layers, where their own do not fit in one argument."""
+    text = "".join(recipe.fp32_nodes)
+    size = len(text.encode()) + len("'':fp32,") * len(recipe.fp32_nodes)
+    fits = size < _LONGEST_ARGUMENT - 100 and "," not in text and "'" not in text
+    return {} if fits else copies.short_names(recipe.fp32_nodes)
+
+
 def build_flags(recipe: Recipe) -> list[str]:
     options = recipe.options
     flags = [f"--onnx=model/{recipe.model.files[0].name}", f"--saveEngine={ENGINE}", "--noTF32"]
@@ -50,7 +76,12 @@ def build_flags(recipe: Recipe) -> list[str]:
     if recipe.calibration:
         flags += [f"--calib={CALIBRATION}"]
     if recipe.fp32_nodes:
-        layers = _pairs(dict.fromkeys(recipe.fp32_nodes, "fp32"))
+        layers = _pairs(dict.fromkeys(short_names(recipe).values() or recipe.fp32_nodes, "fp32"))
+        if len(layers.encode()) > _LONGEST_ARGUMENT - 100:
+            raise DeviceError(
+                f"trtexec cannot be told to keep {len(recipe.fp32_nodes)} layers in float32. "
+                "Use fp32, or run edgeproof on the board itself."
+            )
         flags += [f"--layerPrecisions={layers}", f"--layerOutputTypes={layers}"]
         flags += ["--precisionConstraints=obey"]
     if options.workspace_mib:
@@ -60,7 +91,9 @@ def build_flags(recipe: Recipe) -> list[str]:
             f"--useDLACore={options.dla_core}",
             *["--allowGPUFallback"] * options.gpu_fallback,
         ]
-    if options.input_format:
+    # Left to itself, 8.x makes an int8 input float32.
+    retyped = recipe.release < (10,) and any(b.dtype == np.int8 for b in recipe.inputs)
+    if options.input_format or retyped:
         flags += [f"--inputIOFormats={_formats(recipe.inputs, recipe.release)}"]
     if options.output_format:
         flags += [f"--outputIOFormats={_formats(recipe.outputs, recipe.release)}"]
@@ -75,7 +108,7 @@ def run_flags(
     sample: Arrays, inputs: Sequence[Binding], dla_core: int | None, version: Release
 ) -> list[str]:
     """To run the engine on the files that `input_file` names."""
-    flags = [f"--loadEngine={ENGINE}", "--duration=0"]
+    flags = [f"--loadEngine={ENGINE}"]
     if inputs:
         files = {binding.name: input_file(index) for index, binding in enumerate(inputs)}
         flags += [f"--loadInputs={_pairs(files)}"]
@@ -84,12 +117,27 @@ def run_flags(
     if dla_core is not None:
         flags += [f"--useDLACore={dla_core}"]
     if version >= (11,):  # As earlier versions run by default, and as an application does.
-        flags += ["--includeDataTransfers", "--noCudaGraph", "--noSpinWait"]
+        flags += ["--includeDataTransfers", "--noSpinWait"]
     return flags
 
 
+def once_flags(version: Release) -> list[str]:
+    """Unless it is asked for again here, the list of layers has names only."""
+    layers = [f"--exportLayerInfo={LAYERS}", "--profilingVerbosity=detailed"]
+    return ["--duration=0", "--warmUp=0", "--iterations=1", *layers, *graph_flags(False, version)]
+
+
+def graph_flags(cuda_graph: bool, version: Release) -> list[str]:
+    return (
+        ["--noCudaGraph"] * (not cuda_graph)
+        if version >= (11,)
+        else ["--useCudaGraph"] * cuda_graph
+    )
+
+
 def timing_flags(runs: int, version: Release) -> list[str]:
-    flags = [f"--warmUp={_WARM_UP_MS}", f"--iterations={runs}", f"--exportTimes={TIMES}"]
+    flags = ["--duration=0", f"--warmUp={_WARM_UP_MS}", f"--iterations={runs}"]
+    flags += [f"--exportTimes={TIMES}"]
     return [*flags, f"--exportProfile={PROFILE}", *["--separateProfileRun"] * (version < (11,))]
 
 
@@ -112,9 +160,14 @@ def raw_patterns(outputs: Sequence[Binding], version: Release) -> list[str] | No
 def read_text_outputs(text: str, outputs: Sequence[Binding]) -> Arrays:
     """The export only looks like JSON: names are not escaped, and nan and inf are bare."""
     known = {binding.name: binding for binding in outputs}
-    arrays = {}
+    arrays, unsized = {}, []
     try:
         for name, dimensions, values in _TEXT_OUTPUT.findall(text):
+            if final := _FINAL_SHAPE.match(values):
+                dimensions, values = final[1], values[final.end() :]
+            elif "-1" in dimensions:
+                unsized.append(name)
+                continue
             binding = known.get(name, Binding(name, np.dtype(np.float64), ()))
             shape = [int(size) for size in re.findall(r"\d+", dimensions)]
             kind = np.float64 if binding.dtype.kind == "f" else np.int64
@@ -122,6 +175,8 @@ def read_text_outputs(text: str, outputs: Sequence[Binding]) -> Arrays:
             arrays[name] = binding.real(numbers.reshape(shape))
     except ValueError as error:
         raise DeviceError(f"trtexec's outputs cannot be read: {error}") from None
+    if unsized:
+        raise SizeUnknown(unsized)
     if known.keys() - arrays.keys() or not text.rstrip().endswith("}\n]"):
         raise DeviceError("trtexec's outputs are cut short")
     return arrays
@@ -151,7 +206,8 @@ def check(status: int, log: str, model: Model | None = None) -> None:
     if model and (errors := _PARSE_ERROR.findall(log)):
         raise model.rejection((int(index), reason) for index, reason in errors)
     said = re.findall(r"\[[EF]\] (?:\[TRT\] )?(.*)", log) or log.splitlines()[-3:]
-    raise DeviceError("\n  ".join([f"trtexec failed with exit status {status}", *said[:6]]))
+    heading = f"trtexec failed with exit status {status}"
+    raise DeviceError("\n  ".join([heading, *said[:6], *needs.dla_compiler_remedy(log)]))
 
 
 def _pairs(values: Mapping[str, str]) -> str:
@@ -167,7 +223,13 @@ def _shapes(shapes: Mapping[str, Sequence[int]]) -> str:
     return _pairs({name: "x".join(map(str, shape)) for name, shape in shapes.items()})
 
 
-def _formats(bindings: Iterable[Binding], version: Release) -> str:
+def _formats(bindings: Sequence[Binding], version: Release) -> str:
+    if version < (10,) and (odd := [b for b in bindings if b.dtype.name in ("bool", "uint8")]):
+        raise DeviceError(
+            f'trtexec 8 has no format for "{odd[0].name}", which is {odd[0].dtype}, and takes '
+            "formats for all inputs or outputs or for none. Make it int32 in the model, drop the "
+            "engine's formats and allow GPU fallback, or run edgeproof on the board itself."
+        )
     if version >= (11,):
         return ",".join(binding.layout for binding in bindings)
     return ",".join(f"{TYPE_NAMES.get(b.dtype.name, b.dtype.name)}:{b.layout}" for b in bindings)

@@ -3,11 +3,13 @@
 import os
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from edgeproof_runners.base import DeviceError
+from edgeproof_runners.nvidia import conditions, cuda_graph
 from edgeproof_runners.nvidia.local import measure
 from edgeproof_runners.nvidia.model import ModelRejected
 from edgeproof_runners.nvidia.recipe import Options
@@ -52,6 +54,42 @@ def test_samples_of_any_size_in_the_range_run(trt, onnx_job):
     assert_right(job := replace(job, samples=samples), run(trt, job))
     with pytest.raises(DeviceError, match=r'take the shape \[5, 3\] for "x"'):
         run(trt, again(job, samples=[{"x": np.ones((5, 3), np.float32)}]))
+
+
+@ONE_VERSION
+def test_each_batch_size_and_both_cores_are_timed(trt, onnx_job):
+    hints = {"shapes": {"x": [[1, 3], [2, 3], [20, 3]]}}
+    job = onnx_job("y = Relu(x)", x=(2, 3), batch=True, hints=hints, job={"runs": 2})
+    others = run(trt, job, dla_core=1, both_dla_cores=True).other_timings
+    assert list(others) == [*(f"batch {n}" for n in (1, 2, 4, 8, 16, 20)), conditions.BOTH_CORES]
+    assert {timings.compute_ms for timings in others.values()} == {(0.25, 0.25)}
+
+
+@ONE_VERSION
+@pytest.mark.parametrize("capturable", [True, False])
+def test_a_cuda_graph_is_what_is_timed(trt, onnx_job, monkeypatch, capturable):
+    """The calls are those of TrtCudaGraph in TensorRT's sampleDevice.h, in the driver's API."""
+    work, freed = [], []
+
+    def queue(stream):
+        return trt.driver.Stream._by_handle[stream.value]._queue
+
+    def end(stream, graph):
+        work[:], queue(stream)[:] = queue(stream), []
+        return 0 if capturable else 901  # CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+
+    driver = SimpleNamespace(
+        cuStreamBeginCapture_v2=lambda stream, mode: len(queue(stream)),
+        cuStreamEndCapture=end,
+        cuGraphInstantiateWithFlags=lambda ready, graph, flags: 0,
+        cuGraphLaunch=lambda ready, stream: queue(stream).extend(work * 2),
+        cuGraphDestroy=freed.append,
+        cuGraphExecDestroy=freed.append,
+    )
+    monkeypatch.setattr(cuda_graph, "_driver", lambda: driver)
+    result = run(trt, onnx_job(**CONV, job={"runs": 2}), cuda_graph=True)
+    expected = ((0.5, 0.5), (), 2) if capturable else ((0.25, 0.25), (conditions.NO_GRAPH,), 0)
+    assert (result.timings.compute_ms, result.warnings, len(freed)) == expected
 
 
 def test_an_output_whose_size_depends_on_the_data_comes_back_whole(trt, onnx_job):

@@ -103,3 +103,16 @@ def test_a_module_with_one_input_rail_is_not_counted_twice():
     state = tegra.readings(line)
     assert state["power_w"] == 9
     assert tegra.is_throttled(state)
+
+
+THOR = "tj@38.9C VDD_GPU 1962mW/1962mW VDD_CPU_SOC_MSS 5887mW/5887mW VIN_SYS_5V0 5635mW/5635mW "
+
+
+def test_thors_input_rail_holds_the_others():
+    """The fields are those of public captures on L4T 38.4, with root and without."""
+    as_root = f"EMC_FREQ 0%@2750 GR3D_FREQ @[314,314,314] {THOR} VIN 19780mW/19780mW\n"
+    state = tegra.readings(as_root)
+    assert (state["power_w"], state["gpu_mhz"], state["memory_mhz"]) == (19.78, 314, 2750)
+    assert tegra.caveats(as_root, dla=False) == []
+    (said,) = tegra.caveats(f"{THOR} VIN 16670mW/8335mW\n", dla=False)
+    assert "lacks the memory's clock and the GPU's clock" in said and "root" in said

@@ -22,6 +22,18 @@ READING = (
     "VIN_SYS_5V0 6500mW/1mW"
 )
 
+# Its messages are those in public logs of Orin modules. Mode 2 takes a reboot.
+NVPMODEL = r"""
+cd "$(dirname "$0")"
+case "$1 $2" in
+"-q ") echo "NV Power Mode: $(cat mode)" ;;
+"-p --verbose") printf 'NVPM VERB: POWER_MODEL: ID=%s NAME=%s\n' 0 MODE_50W 1 MAXN 2 MODE_15W ;;
+"-m 0") echo MODE_50W >mode ;;
+"-m 1") echo MAXN >mode ;;
+"-m 2") echo "NVPM WARN: Reboot required for changing to this power mode: 2"; read -r _ ;;
+esac
+"""
+
 
 def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
@@ -44,7 +56,9 @@ def write_program(path, script):
 
 
 def write_tools(folder, celsius=54):
-    write_program(folder / "nvpmodel", r"printf 'NV Power Mode: MAXN\n0\n'")
+    (folder / "mode").write_text("MAXN\n")
+    write_program(folder / "nvpmodel", NVPMODEL)
+    write_program(folder / "sudo", 'shift; exec "$@"')
     loop = f'while echo "{READING.format(celsius=celsius)}" >>"$4"; do sleep 0.1; done'
     write_program(folder / "tegrastats", f"echo $$ >{folder}/tegrastats.pid; {loop}")
 
@@ -123,9 +137,12 @@ class Jetson:
         path.write_text(json.dumps({"extends": extends, "ssh": ssh | {"trtexec": self.trtexec}}))
         return path
 
-    def builds(self):
+    def calls(self, flag):
         calls = map(json.loads, self._file.with_suffix(".calls").read_text().splitlines())
-        return [flags for flags in calls if "onnx" in flags]
+        return [flags for flags in calls if flag in flags]
+
+    def builds(self):
+        return self.calls("onnx")
 
     def hung_pid(self):
         path = self._file.with_suffix(".pid")

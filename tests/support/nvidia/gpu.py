@@ -14,6 +14,7 @@ VERSIONS = ("8.6", "10.3", "11.4")
 _DRIVER = """
 #include <string.h>
 int cuInit(unsigned flags) { return 0; }
+int cuDriverGetVersion(int *version) { *version = 12060; return 0; }
 int cuDeviceGetName(char *name, int length, int device) { strncpy(name, "Orin", length); return 0; }
 """
 

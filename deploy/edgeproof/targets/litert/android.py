@@ -36,7 +36,8 @@ def runner(request: Request, place: Place) -> Runner:
     if place == "device":
         from edgeproof_runners.adb import AdbRunner
 
-        return AdbRunner(**LiteRtSettings.of(request).adb.model_dump())
+        settings = LiteRtSettings.of(request)
+        return AdbRunner(**settings.adb.model_dump(), version=settings.litert.version)
     from edgeproof.targets.litert.simulation import HalfSimulation
     from edgeproof_runners.host import HostRunner
 

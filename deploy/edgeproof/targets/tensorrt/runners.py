@@ -46,14 +46,17 @@ def _device_runner(settings: TensorRtSettings) -> Runner:
 
     engine, tensorrt, ssh = settings.engine, settings.tensorrt, settings.ssh
     dla = isinstance(settings, DlaSettings)
-    if dla and engine.dla_core >= tensorrt.dla_cores:
+    last_core = max(engine.dla_core, int(engine.both_dla_cores))
+    if dla and last_core >= tensorrt.dla_cores:
         raise DeviceError(
             f'the device "{settings.name}" has {tensorrt.dla_cores} DLA cores, '
-            f"so it has no core {engine.dla_core}"
+            f"so it has no core {last_core}"
         )
     options = Options(
         typed=tensorrt.typed_graph,
         gpu=tensorrt.gpu,
+        version=tensorrt.release,
+        power_mode=settings.power_mode,
         dla_core=engine.dla_core if dla else None,
         **engine.model_dump(exclude={"dla_core"}),
     )

@@ -20,11 +20,17 @@ class TensorRtSettings(Settings):
     """The device's."""
     tensorrt: TensorRt
     ssh: Ssh | None
+    power_mode: str | None
 
 
 @dataclass(frozen=True)
 class DlaSettings(TensorRtSettings):
-    INNER_KEYS = (*TensorRtSettings.INNER_KEYS, "engine.dla_core", "engine.gpu_fallback")
+    INNER_KEYS = (
+        *TensorRtSettings.INNER_KEYS,
+        "engine.dla_core",
+        "engine.gpu_fallback",
+        "engine.both_dla_cores",
+    )
 
     keep_io_shapes: bool
     approximate: tuple[str, ...]

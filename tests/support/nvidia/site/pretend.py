@@ -116,8 +116,9 @@ class Engine:
             found += [(loadable, "DLA")] if on_dla else [(name, "PointWiseV2") for name in names]
         return [{"Name": name, "LayerType": kind} for name, kind in found]
 
-    def layer_info(self):
-        return json.dumps({"Layers": self.layers(), "Bindings": []})
+    def layer_info(self, detailed=True):
+        layers = [layer if detailed else layer["Name"] for layer in self.layers()]
+        return json.dumps({"Layers": layers, "Bindings": []})
 
     def log(self):
         """Pairs of a severity and a message."""

@@ -1,7 +1,7 @@
 """A stand-in for trtexec: `trtexec.py BOARD.json FLAG...`.
 
-Its flags, messages and files follow samples/common of NVIDIA/TensorRT at 8.5.2, 8.6.1, 10.3.0 and
-11.1. Like the real one, it does not check that what it writes arrives.
+Its flags, messages and files follow samples/common of NVIDIA/TensorRT at 8.5.2, 8.6.1, 10.3.0,
+10.13.3 and 11.1. Like the real one, it does not check that what it writes arrives.
 """
 
 import json
@@ -21,11 +21,12 @@ COMMON = """help onnx saveEngine loadEngine useDLACore allowGPUFallback memPoolS
     profilingVerbosity verbose warmUp duration iterations noTF32 minShapes optShapes maxShapes
     shapes inputIOFormats outputIOFormats loadInputs exportOutput exportTimes exportProfile
     exportLayerInfo separateProfileRun"""
-WEAK = "fp16 int8 calib precisionConstraints layerPrecisions layerOutputTypes"
+WEAK = "useCudaGraph fp16 int8 calib precisionConstraints layerPrecisions layerOutputTypes"
 FLAGS = {
     8502: f"{COMMON} {WEAK} buildOnly",
     8602: f"{COMMON} {WEAK} buildOnly skipInference dumpRawBindingsToFile",
     100300: f"{COMMON} {WEAK} skipInference dumpRawBindingsToFile stronglyTyped",
+    101303: f"{COMMON} {WEAK} skipInference dumpRawBindingsToFile stronglyTyped",
     110401: f"{COMMON} skipInference dumpRawBindingsToFile stronglyTyped includeDataTransfers "
     "noCudaGraph noSpinWait",
 }[NUMBER].split()
@@ -74,13 +75,20 @@ def build(flags):
     bounds = [shapes(flags.get(f"{bound}Shapes", "")) for bound in ("min", "opt", "max")]
     engine.ranges = {name: [bound[name] for bound in bounds] for name in bounds[0]}
     scales = pretend.scales(Path(flags["calib"]).read_text(), NUMBER) if "calib" in flags else {}
+    if NUMBER < 100000 and "inputIOFormats" not in flags:  # sampleEngines.cpp
+        for tensor in engine.inputs:
+            tensor.dtype = tensor.dtype.replace("int8", "float32", tensor.dtype == "int8")
+    if unknown := pairs(flags.get("layerPrecisions", "")).keys() - dict(engine.nodes).keys():
+        fail(f"The real one would pass over {unknown} in silence")
     for key, tensors in (("inputIOFormats", engine.inputs), ("outputIOFormats", engine.outputs)):
         for tensor, text in zip(tensors, flags[key].split(",") if key in flags else ()):
             if (":" in text) == (NUMBER >= 110000):
                 fail(f"Invalid IOFormat {text}")
             kind, _, tensor.layout = text.rpartition(":")
+            if NUMBER < 100000 and kind not in ("fp32", "fp16", "int8", "int32"):
+                fail(f"Invalid DataType {kind}")
             tensor.dtype = pretend.TYPES.get(kind, kind) or tensor.dtype
-            tensor.scale = scales[tensor.name] if kind == "int8" else 0
+            tensor.scale = scales.get(tensor.name, 0) if kind == "int8" else 0
     for severity, message in engine.log():
         if severity == "W" and "allowGPUFallback" not in flags:
             fail(f"[TRT] {message} GPU fallback is not enabled.")
@@ -113,6 +121,9 @@ def export_outputs(engine, results, flags):
             format(v, "g" if isinstance(v, float) else "d") for v in result.ravel().tolist()
         )
         dims = "x".join(map(str, result.shape))
+        if -1 in tensor.dims and not engine.ranges:  # Binding::dump, for an output allocator.
+            final = f"Final shape is {dims} reported by the output allocator.\n{values}"
+            dims, values = "x".join(map(str, tensor.dims)), final * (NUMBER >= 100400)
         entries.append(
             f'{{ "name" : "{tensor.name}"\n  , "dimensions" : "{dims}"\n'
             f'  , "values" : [ {values} ]\n  }}\n'
@@ -139,14 +150,21 @@ def infer(flags):
         time.sleep(120)
     if FAULT == "crash":
         os.abort()
+    if int(flags.get("useDLACore", -1)) >= BOARD["dla_cores"]:
+        fail(f"Cannot use DLA core {flags['useDLACore']}")
+    say("I", "Starting inference")
+    time.sleep(min(int(flags["duration"]), 120))
+    if "useCudaGraph" in flags and engine.dla:
+        say("W", "The inference will be launched without using CUDA graph launch.")
     results = engine.compute(read_inputs(engine, flags))
     if FAULT != "no output" and (NUMBER < 110000 or "includeDataTransfers" in flags):
         export_outputs(engine, results, flags)
     if "exportLayerInfo" in flags:
-        write(flags["exportLayerInfo"], engine.layer_info())
+        write(flags["exportLayerInfo"], engine.layer_info("profilingVerbosity" in flags))
     if "exportTimes" in flags and (NUMBER >= 110000 or "separateProfileRun" in flags):
         time.sleep(0.05)
-        run = {"h2dMs": 0.25, "computeMs": 1.0, "d2hMs": 0.125, "latencyMs": 1.375}
+        rows = max((shape[0] for shape in shapes(flags.get("shapes", "")).values()), default=1)
+        run = {"h2dMs": 0.25, "computeMs": 1.0 * rows, "d2hMs": 0.125, "latencyMs": rows + 0.375}
         write(flags["exportTimes"], json.dumps([run] * int(flags["iterations"])))
     if "exportProfile" in flags:
         times = '"timeMs" : 5, "averageMs" : 0.5, "medianMs" : 0.5, "percentage" : 50'

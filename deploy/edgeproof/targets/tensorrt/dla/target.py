@@ -81,7 +81,8 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         quantized = in_int8(result.graph, settings, scales, folder, qdq=typed)
         result = replace(result, graph=quantized)
     if typed:
-        result = replace(result, graph=in_half(result.graph, result.fp32_nodes()))
+        halved = in_half(result.graph, result.fp32_nodes(), settings.tensorrt.opset)
+        result = replace(result, graph=halved)
     graph, placement = result.graph, result.placement(settings)
     path = write_model(graph, settings, folder, () if typed else result.fp32_nodes())
     notes = dict.fromkeys([*graph.notes, *_approximated(result, placement)])
