@@ -61,6 +61,16 @@ class Guard:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """One of several ways to call a converted model."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    placement: Placement
+
+
+@dataclass(frozen=True)
 class Artifact:
     """A converted model on disk."""
 
@@ -74,6 +84,17 @@ class Artifact:
     """Whether the conversion has held the calibration samples to half precision's range."""
     cost: Costs | None = None
     guards: tuple[Guard, ...] = ()
+    signatures: tuple[Signature, ...] = ()
+    """Where there are several. The ports above are then those of the last."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The model at one of several sizes."""
+
+    name: str
+    graph: Graph
+    calibration: Iterable[Arrays] | None
 
 
 @dataclass(frozen=True)

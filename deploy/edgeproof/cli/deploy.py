@@ -30,7 +30,7 @@ def deploy(target: TargetName, path: Path, flags: dict[str, Any]) -> None:
 
 def _profile_lines(report: Report) -> str:
     lines = ["targets:", f"  {report.target}:", f"    precision: {report.precision}"]
-    for key in ("accumulate", "keep_high", "int8_weights", "calibration_method"):
+    for key in ("accumulate", "keep_high", "weights", "int8_weights", "calibration_method"):
         if key in report.settings:
             lines.append(f"    {key}: {json.dumps(report.settings[key])}")
     return "\n".join(lines)

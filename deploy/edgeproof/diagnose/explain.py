@@ -174,9 +174,11 @@ class _Inquiry:
 
     def _kernel_fault(self, stages: Stages, trial: Trial) -> causes.Cause | None:
         deployment, full = stages.request.deployment, trial
-        if deployment.precision != "fp32" or deployment.int8_weights:
+        if deployment.precision != "fp32" or deployment.weight_type:
             log.info("Trying it in fp32")
-            in_fp32 = stages.with_deployment(precision="fp32", keep_high=(), int8_weights=False)
+            in_fp32 = stages.with_deployment(
+                precision="fp32", keep_high=(), weights=None, int8_weights=False
+            )
             try:
                 full = self.bench.trial(in_fp32)
             except (InputError, DeviceError):  # The DLA has no fp32.
@@ -198,7 +200,7 @@ class _Inquiry:
         return causes.numeric_cause(
             causes.Values(survey.due(layer), survey.seen[layer.tensor], operands, excess),
             int8=deployment.precision == "int8",
-            int8_weights=deployment.int8_weights,
+            int8_weights=deployment.weight_type in ("int8", "int4"),
         )
 
 

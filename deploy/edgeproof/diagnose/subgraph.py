@@ -21,7 +21,14 @@ from edgeproof_runners.base import Arrays
 PROFILE = "profile.yaml"
 HEADER = "# Written by edgeproof explain, which replaces this folder when it runs again.\n"
 MOST_CALIBRATION_SAMPLES = 32
-_KEPT_SETTINGS = {"precision", "calibration_method", "int8_weights", "approximate", "padded_nms"}
+_KEPT_SETTINGS = {
+    "precision",
+    "calibration_method",
+    "weights",
+    "int8_weights",
+    "approximate",
+    "padded_nms",
+}
 _KEPT_SETTINGS |= {"accumulate", "guards"}
 
 

@@ -29,7 +29,8 @@ class Written(Generic[T]):
         glimpse = bits.flat[:: data.size // 61].tobytes()
         alike = self._seen.setdefault((kind, data.dtype, data.size, glimpse), [])
         for other, found in alike:
-            if np.array_equal(other, bits.reshape(other.shape)):
+            is_same = other.__array_interface__ == bits.__array_interface__
+            if is_same or np.array_equal(other, bits.reshape(other.shape)):
                 return found
         alike.append((bits, own))
         return own

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 
 TargetName = Literal["android", "dla", "cuda"]
 Precision = Literal["fp32", "fp16", "int8"]
+Weights = Literal["fp16", "int8", "int4"]
 CalibrationMethod = Literal["minmax", "percentile", "entropy"]
 Place = Literal["device", "host", "host-cpu"]
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from edgeproof.profile.base import (
     CalibrationMethod,
@@ -11,6 +11,7 @@ from edgeproof.profile.base import (
     ProfilePath,
     Section,
     TargetName,
+    Weights,
 )
 from edgeproof.profile.gates import Gates
 from edgeproof.profile.nvidia import Engine
@@ -32,8 +33,10 @@ class Deployment(Section):
     calibration_method: CalibrationMethod = "percentile"
     keep_high: OneOrMore[str] = ()
     """Source nodes that stay at the next higher precision."""
+    weights: Weights | None = None
+    """android: what weights are stored as, while the model computes in floating point."""
     int8_weights: bool = False
-    """android: store weights as int8, and compute in floating point."""
+    """android: the same as `weights: int8`."""
     accumulate: Literal["fp16", "fp32"] = "fp16"
     """android: what the GPU adds products up in, while its values are in half precision."""
     guards: Literal["needed", "always"] = "needed"
@@ -51,6 +54,16 @@ class Deployment(Section):
     """Untimed runs before the timed ones."""
     runs: Runs = 100
     """Timed runs, on the first sample."""
+
+    @property
+    def weight_type(self) -> Weights | None:
+        return self.weights or ("int8" if self.int8_weights else None)
+
+    @model_validator(mode="after")
+    def _one_weight_type(self) -> "Deployment":
+        if self.int8_weights and self.weight_type != "int8":
+            raise ValueError(f"int8_weights contradicts weights: {self.weights}. Keep one")
+        return self
 
 
 class Profile(Section):

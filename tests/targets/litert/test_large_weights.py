@@ -6,7 +6,7 @@ from edgeproof.targets.litert import gpu
 
 # name: (body, tensors, the operator that there are three of)
 PARTED = {
-    "table": ("y = Gather(w, x)", {"x": [[3, 0, -1]], "weights": {"w": (15, 150)}}, "GATHER"),
+    "table": ("y = Gather(w, x)", {"x": [[3, 64, -1]], "weights": {"w": (150, 14)}}, "GATHER"),
     "matrix": (
         "t = Gemm<transB=1>(x, w, b) y = Relu(t)",
         {"x": (2, 14), "weights": {"w": (150, 14), "b": (150,)}},

@@ -24,11 +24,11 @@ def recognise(node: Node) -> Value | None:
     if node.op == "Where":
         found = _prelu(*node.operands) or _guarded_softmax(*node.operands)
     elif node.op == "Div":
-        found = _layer_norm(node.operands[0], _radicand(node.operands[1], 0.5))
+        found = _layer_norm(node.operands[0], radicand(node.operands[1], 0.5))
     else:
         a, b = node.operands
         found = _gated(a, b) or _gated(b, a)
-        found = found or _layer_norm(a, _radicand(b, -0.5)) or _layer_norm(b, _radicand(a, -0.5))
+        found = found or _layer_norm(a, radicand(b, -0.5)) or _layer_norm(b, radicand(a, -0.5))
     return found if found and found.dims == node.outputs[0].dims else None
 
 
@@ -63,7 +63,7 @@ def _activation(x: Value, shaper: Node, gate: Value) -> tuple[Value, float] | No
     return (op("HardSwish", x), factor * high) if is_near(line / high, [1 / 2, 1 / 6], x) else None
 
 
-def _radicand(y: Value, exponent: float) -> Value | None:
+def radicand(y: Value, exponent: float) -> Value | None:
     """The value that gives `y` when raised to 0.5 or -0.5."""
     node = y.made_by("Sqrt", "Pow", "Reciprocal", "Div")
     if node is None:
@@ -72,7 +72,7 @@ def _radicand(y: Value, exponent: float) -> Value | None:
         own = 0.5 if node.op == "Sqrt" else number(node.operands[1])
         return node.operands[0] if own == exponent else None
     inverts = node.op == "Reciprocal" or number(node.operands[0]) == 1
-    return _radicand(node.operands[-1], -exponent) if inverts else None
+    return radicand(node.operands[-1], -exponent) if inverts else None
 
 
 def _layer_norm(deviation: Value, spread: Value | None) -> Value | None:

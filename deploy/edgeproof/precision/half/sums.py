@@ -40,6 +40,13 @@ def with_every_split(graph: Graph, reason: str) -> tuple[Graph, list[Guard]]:
     return _all_split(graph, [node for node in graph.every_node() if _is_deep(node)], reason)
 
 
+def with_same_splits(graph: Graph, earlier: Iterable[Guard]) -> Graph:
+    """As in another signature of the file: a weight that is cut otherwise is stored again."""
+    names = {guard.node for guard in earlier if guard.kind == "sum" and guard.kept}
+    chosen = [node for node in graph.every_node() if _is_deep(node) and node.origin.name in names]
+    return rewrite_at(graph, dict.fromkeys(chosen, _split))
+
+
 def _all_split(graph: Graph, deep: Sequence[Node], reason: str) -> tuple[Graph, list[Guard]]:
     guards = [_guard(node, "setting", reason, kept=True) for node in deep]
     return rewrite_at(graph, dict.fromkeys(deep, _split)), guards

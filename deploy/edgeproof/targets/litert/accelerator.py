@@ -78,6 +78,8 @@ class Accelerator:
     """For models whose weights and activations stay in floating point."""
     fuses_layer_norm: Callable[[int], bool] = lambda _: False
     """Whether it runs a LayerNorm of so many entries as one kernel, with float32 statistics."""
+    takes_blocks: bool = False
+    """Whether a product can have 4-bit weights in blocks."""
 
     def broken_rule(self, operator: Operator) -> Rule | None:
         return next((rule for rule in self.rules if rule.breaks(operator)), None)

@@ -1,15 +1,19 @@
-"""From a prepared graph to model.tflite."""
+"""From prepared graphs to model.tflite."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from edgeproof.contract import Artifact
+from edgeproof.contract import Artifact, Guard, Signature, Variant
 from edgeproof.errors import Finding, InputError
 from edgeproof.graph.decompose.nms import with_padded_nms
+from edgeproof.graph.generation.tables import ORIGIN as POSITION_TABLES
 from edgeproof.graph.ir import Graph, Origin
 from edgeproof.graph.printer import record, shown
+from edgeproof.precision.kept import check_kept
+from edgeproof.precision.weights.narrowing import narrowed, packed_in_source
 from edgeproof.targets.litert import lowerings  # noqa: F401 (importing it fills the builder's tables)
 from edgeproof.targets.litert.accelerator import Accelerator, save_kernels, work_around
 from edgeproof.targets.litert.dynamic.selection import padded_nms
@@ -19,10 +23,13 @@ from edgeproof.targets.litert.guards import with_needed_guards
 from edgeproof.targets.litert.half_weights import store_halves
 from edgeproof.targets.litert.interface import as_written, check_ports, lowered
 from edgeproof.targets.litert.large_weights import within_buffers
+from edgeproof.targets.litert.packed_weights import Packer
 from edgeproof.targets.litert.placement import predicted
-from edgeproof.targets.litert.program import listing
+from edgeproof.targets.litert.program import Program, listing
+from edgeproof.targets.litert.quantize import Rounded, quantize
 from edgeproof.targets.litert.settings import LiteRtSettings
-from edgeproof.targets.litert.writer import write
+from edgeproof.targets.litert.writer import SIGNATURE, write_signatures
+from edgeproof_runners.base import Arrays
 
 _GROWING = {"Add", "Sub", "Mul", "Pow", "MatMul", "ReduceSum", "ReduceProd"}
 _NARROWED = {
@@ -34,51 +41,142 @@ _NARROWED = {
 def convert(
     graph: Graph, settings: LiteRtSettings, accelerator: Accelerator, folder: Path
 ) -> Artifact:
-    precision = settings.precision
-    has_int8 = precision == "int8" or settings.int8_weights
-    if settings.keep_high and not has_int8:
-        raise InputError(
-            "keep_high needs int8 or int8_weights on android: the GPU delegate computes a whole "
-            "model in one floating-point precision. Remove it, or use fp32."
-        )
-    check_ports(graph)
-    if precision == "int8":
-        from edgeproof.precision.int8.source_scales import take_scales
+    only = Variant(SIGNATURE, graph, settings.calibration)
+    return replace(convert_variants([only], settings, accelerator, folder), signatures=())
 
-        graph = take_scales(graph)[0]
-    if settings.padded_nms:
-        graph = with_padded_nms(graph, padded_nms)
-    declared = {(node.origin, value.dtype) for node in graph.nodes for value in node.outputs}
-    graph = shown("decomposed", in_core_forms(graph, accelerator, half=precision != "fp32"))
-    graph, guards = with_needed_guards(graph, settings, accelerator)
-    graph = shown(
-        "split", within_buffers(graph, accelerator.buffer_bytes, half=precision != "fp32")
-    )
-    notes = [*graph.notes, *_narrowed_types(graph, declared)]
-    program = lowered(graph)
-    record("lowered", listing(program))
-    for part in program.with_subgraphs():
-        fuse(part)
-        if not has_int8:
-            save_kernels(part, accelerator)
-        work_around(part, accelerator.operator_faults, accelerator.program_faults)
-    record("fused", listing(program))
-    if has_int8:
-        from edgeproof.targets.litert.quantize import quantize
 
-        work_around(program, accelerator.int8_faults)
-        notes += quantize(program, settings, folder)
-    if precision != "fp32":
+def convert_variants(
+    variants: Sequence[Variant], settings: LiteRtSettings, accelerator: Accelerator, folder: Path
+) -> Artifact:
+    """One signature for each. The last, which is the largest, decides what they must share."""
+    converter = Converter(settings, accelerator, folder)
+    *graphs, largest = converter.narrowed([v.graph for v in variants], variants[-1].calibration)
+    last = converter.lower(largest, variants[-1].calibration)
+    parts = [converter.lower(g, v.calibration, last.guards) for g, v in zip(graphs, variants)]
+    return converter.write({v.name: part for v, part in zip(variants, [*parts, last])})
+
+
+@dataclass(frozen=True)
+class Lowered:
+    graph: Graph
+    program: Program
+    notes: Sequence[Finding]
+    guards: Sequence[Guard]
+
+
+class Converter:
+    """Makes the programs of one file, which share their weights."""
+
+    def __init__(self, settings: LiteRtSettings, accelerator: Accelerator, folder: Path) -> None:
+        self._settings, self._accelerator, self._folder = settings, accelerator, folder
+        self._is_narrow = settings.weight_type in ("int8", "int4")
+        self._has_int8 = self._is_narrow or settings.precision == "int8"
+        self._is_half = settings.precision != "fp32"
+        self._stores_halves = self._is_half or settings.weights == "fp16"
+        self._packed: set[str] = set()
+        """The products whose weights the source has in 4 bits."""
+        self._packer, self._rounded = Packer(), Rounded()
+        self._check_settings()
+
+    def _check_settings(self) -> None:
+        settings = self._settings
+        if settings.keep_high and not self._has_int8:
+            raise InputError(
+                "keep_high needs int8 or narrow weights on android: the GPU delegate computes a "
+                "whole model in one floating-point precision. Remove it, or use fp32."
+            )
+        if settings.precision == "int8" and settings.weight_type not in (None, "int8"):
+            raise InputError(
+                f"precision int8 has int8 weights, so it cannot go with weights: {settings.weights}"
+            )
+        if settings.weights == "int4" and not self._accelerator.takes_blocks:
+            raise InputError(
+                f"this device's {self._accelerator.name} takes no 4-bit weights. Use weights: int8."
+            )
+
+    def narrowed(self, graphs: Sequence[Graph], samples: Iterable[Arrays] | None) -> list[Graph]:
+        """What is done to the weights once for all signatures. `samples` are for the last."""
+        settings = self._settings
+        for graph in graphs:
+            check_ports(graph)
+        if settings.precision == "fp16" and not settings.weight_type:
+            self._packed = packed_in_source(graphs[-1])
+        is_calibrated = samples is not None or settings.weights == "int4"
+        if not self._is_narrow or not is_calibrated or settings.precision == "int8":
+            return list(graphs)
+        return narrowed(graphs, 4 if settings.weights == "int4" else 8, samples, settings.keep_high)
+
+    def lower(
+        self, graph: Graph, samples: Iterable[Arrays] | None, like: Iterable[Guard] | None = None
+    ) -> Lowered:
+        """`like` are the guards of the signature whose deep sums this one is to follow."""
+        settings, accelerator = replace(self._settings, calibration=samples), self._accelerator
+        if settings.precision == "int8":
+            from edgeproof.precision.int8.source_scales import take_scales
+
+            graph = take_scales(graph)[0]
+        if settings.padded_nms:
+            graph = with_padded_nms(graph, padded_nms)
+        declared = {(node.origin, value.dtype) for node in graph.nodes for value in node.outputs}
+        graph = shown("decomposed", in_core_forms(graph, accelerator, half=self._is_half))
+        graph, guards = with_needed_guards(graph, settings, accelerator, like)
+        graph = shown("split", within_buffers(graph, accelerator.buffer_bytes, half=self._is_half))
+        notes = [*graph.notes, *_narrowed_types(graph, declared)]
+        program = lowered(graph)
+        record("lowered", listing(program))
         for part in program.with_subgraphs():
+            fuse(part)
+            if not self._has_int8 and not self._packed:
+                save_kernels(part, accelerator)
+            work_around(part, accelerator.operator_faults, accelerator.program_faults)
+        record("fused", listing(program))
+        notes += self._store_weights(program, settings)
+        record("written", listing(program))
+        return Lowered(graph, program, notes, guards)
+
+    def _store_weights(self, program: Program, settings: LiteRtSettings) -> list[Finding]:
+        # Eight bits are too few for an angle, and such a table is small.
+        kept = (*settings.keep_high, *[POSITION_TABLES.name] * (settings.precision != "int8"))
+        if self._accelerator.takes_blocks and self._packed:
+            self._packer.pack(program, self._packed.__contains__)
+        elif self._accelerator.takes_blocks and self._is_narrow and settings.precision != "int8":
+            self._packer.pack(program, lambda name: name not in kept)
+        notes = []
+        if settings.precision == "int8":  # Calibration is slow, so a slip is caught before it.
+            check_kept(kept, (op.origin.name for op in program.operators))
+        if self._has_int8:
+            work_around(program, self._accelerator.int8_faults)
+            notes = quantize(
+                program, replace(settings, keep_high=kept), self._folder, self._rounded
+            )
+        for part in program.with_subgraphs() if self._stores_halves else ():
             store_halves(part)
-    path = folder / "model.tflite"
-    record("written", listing(program))
-    write(program, path)
-    inputs = as_written(graph.input_ports, program.inputs)
-    outputs = as_written(graph.output_ports, program.outputs)
-    return Artifact(
-        path, inputs, outputs, predicted(program, accelerator), tuple(notes), guards=tuple(guards)
-    )
+        return notes
+
+    def write(self, parts: Mapping[str, Lowered]) -> Artifact:
+        nodes = (op.origin.name for part in parts.values() for op in part.program.operators)
+        check_kept(self._settings.keep_high, nodes)
+        path = self._folder / "model.tflite"
+        write_signatures({name: part.program for name, part in parts.items()}, path)
+        signatures = tuple(
+            Signature(
+                name,
+                as_written(part.graph.input_ports, part.program.inputs),
+                as_written(part.graph.output_ports, part.program.outputs),
+                predicted(part.program, self._accelerator),
+            )
+            for name, part in parts.items()
+        )
+        last = signatures[-1]
+        return Artifact(
+            path,
+            last.inputs,
+            last.outputs,
+            last.placement,
+            tuple(dict.fromkeys(note for part in parts.values() for note in part.notes)),
+            guards=tuple(parts[last.name].guards),
+            signatures=signatures,
+        )
 
 
 def _narrowed_types(graph: Graph, declared: Container[tuple[Origin, object]]) -> list[Finding]:

@@ -1,10 +1,12 @@
 """The guards against half precision that cost kernels, kept only where they are earned."""
 
+from collections.abc import Iterable
+
 from edgeproof.contract import Guard
 from edgeproof.graph.ir import Graph
 from edgeproof.precision.half.forms import with_floored_masks
 from edgeproof.precision.half.norms import every_norm_guard, with_earned_guards
-from edgeproof.precision.half.sums import with_earned_splits, with_every_split
+from edgeproof.precision.half.sums import with_earned_splits, with_every_split, with_same_splits
 from edgeproof.targets.litert.accelerator import Accelerator
 from edgeproof.targets.litert.settings import LiteRtSettings
 
@@ -12,9 +14,15 @@ _ALWAYS = "the profile says guards: always"
 
 
 def with_needed_guards(
-    graph: Graph, settings: LiteRtSettings, accelerator: Accelerator
+    graph: Graph,
+    settings: LiteRtSettings,
+    accelerator: Accelerator,
+    like: Iterable[Guard] | None = None,
 ) -> tuple[Graph, list[Guard]]:
-    """Takes a graph that was decomposed for half precision, and so has every norm guarded."""
+    """Takes a graph that was decomposed for half precision, and so has every norm guarded.
+
+    `like` are the guards of another signature, whose sums this one is to share.
+    """
     if settings.precision == "fp32":
         return graph, []
     if settings.precision == "int8":
@@ -25,7 +33,9 @@ def with_needed_guards(
     else:
         graph, guards = with_earned_guards(graph, samples, accelerator.fuses_layer_norm)
         graph = with_floored_masks(graph)
-    if settings.accumulate == "fp16" and accelerator.sums_in_half:
+    if like is not None:
+        graph = with_same_splits(graph, like)
+    elif settings.accumulate == "fp16" and accelerator.sums_in_half:
         graph, splits = (
             with_every_split(graph, _ALWAYS) if always else with_earned_splits(graph, samples)
         )

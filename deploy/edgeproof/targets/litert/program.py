@@ -34,6 +34,8 @@ class Quantization:
     scale: Array
     zero_point: Array
     axis: int = 0
+    block: int = 0
+    """If set, `scale` is [rows, blocks], for so many entries of a row each."""
 
 
 @dataclass(eq=False, repr=False, slots=True)

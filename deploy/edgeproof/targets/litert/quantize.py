@@ -7,7 +7,7 @@ The model's inputs and outputs stay float. With `activations: int16` the same op
 and keep their int8 weights.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,10 +17,11 @@ import numpy as np
 
 from edgeproof.errors import Finding
 from edgeproof.graph.ir import Array, Origin
+from edgeproof.graph.weights import Written
 from edgeproof.precision.int8.plan import Int8Plan
 from edgeproof.precision.int8.weights import to_int8, weight_scales
-from edgeproof.precision.kept import check_kept
 from edgeproof.precision.ranges import Range
+from edgeproof.precision.weights.narrowing import FEWEST_WEIGHTS
 from edgeproof.targets.litert.int8_steps import (
     COPIES,
     LAYERS,
@@ -33,7 +34,6 @@ from edgeproof.targets.litert.settings import LiteRtSettings
 
 INT8, INT16 = np.dtype(np.int8), np.dtype(np.int16)
 
-_FEWEST_WEIGHTS = 1024  # Below this, the scales take most of what is saved.
 _LARGEST_BIAS = 2**30  # The other half of an int32 is left for the sum.
 # The only output ranges that these kernels take.
 _FIXED = {"LOGISTIC": Range(0, 255 / 256), "TANH": Range(-1, 127 / 128)}
@@ -41,13 +41,18 @@ _NO_INT16_KERNEL = {"DEPTH_TO_SPACE", "HARD_SWISH", "RELU_N1_TO_1", "SPACE_TO_DE
 _HEADROOM = 4  # Two of int16's bits are for values that calibration did not see.
 
 
-def quantize(program: Program, settings: LiteRtSettings, folder: Path) -> list[Finding]:
+Rounded = Written[dict[Hashable, Tensor]]
+"""For each weight, what it has been rounded to. One serves all of a file's signatures."""
+
+
+def quantize(
+    program: Program, settings: LiteRtSettings, folder: Path, rounded: Rounded
+) -> list[Finding]:
     """Edit a finished float program. `folder` holds a file while it is calibrated."""
     keep_high = settings.keep_high
-    check_kept(keep_high, (op.origin.name for op in program.operators))
     is_full = settings.precision == "int8"
     plan = plan_operators(program, settings, folder) if is_full else Int8Plan(frozenset(), {})
-    rewriter = _Rewriter(plan.ranges, np.dtype(settings.activations))
+    rewriter = _Rewriter(plan.ranges, np.dtype(settings.activations), rounded)
     for op in program.operators:
         if op in plan.ops:
             rewriter.in_int8(op)
@@ -55,7 +60,7 @@ def quantize(program: Program, settings: LiteRtSettings, folder: Path) -> list[F
             rewriter.operators.append(op)
         elif _is_lookup(op):
             rewriter.look_up_in_int8(op)
-        elif settings.int8_weights and has_weights(op):
+        elif settings.weight_type and has_weights(op):
             rewriter.store_in_int8(op)
         else:
             rewriter.operators.append(op)
@@ -67,11 +72,14 @@ def quantize(program: Program, settings: LiteRtSettings, folder: Path) -> list[F
 class _Rewriter:
     """Each int8 result is dequantized into the tensor that it had. Pruning drops the unread."""
 
-    def __init__(self, ranges: Mapping[Tensor, Range], dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, ranges: Mapping[Tensor, Range], dtype: np.dtype[Any], weights: Rounded
+    ) -> None:
         self._ranges, self._dtype = ranges, dtype
         self.operators: list[Operator] = []
         self._rounded: dict[Tensor, Tensor] = {}
-        self._weights: dict[tuple[Tensor, int, bytes], Tensor] = {}
+        self._weights = weights
+        self._small: dict[Tensor, dict[Hashable, Tensor]] = {}
 
     def in_int8(self, op: Operator) -> None:
         if op.code not in _FIXED:
@@ -91,7 +99,7 @@ class _Rewriter:
 
     def store_in_int8(self, op: Operator) -> None:
         weights = op.inputs[1]
-        if weights.size >= _FEWEST_WEIGHTS:
+        if weights.size >= FEWEST_WEIGHTS:
             op.inputs[1] = self._per_channel(weights, LAYERS[op.code].channel_axis)
         self.operators.append(op)
 
@@ -143,15 +151,18 @@ class _Rewriter:
         return weights, [Tensor(wide, codes.shape, codes, quantization=grid)]
 
     def _per_channel(self, weights: Tensor, axis: int, least: Array | float = 0) -> Tensor:
-        values = np.asarray(weights.data, FLOAT).reshape(weights.shape)
-        own = weight_scales(values, axis)
-        scales = np.maximum(own.ravel(), np.ravel(least), dtype=FLOAT)
-        key = (weights, axis, scales.tobytes())
-        if key not in self._weights:
+        made = self._weights.first(
+            weights.known(), weights.shape, self._small.setdefault(weights, {})
+        )
+        key = (axis, np.asarray(least).tobytes())
+        if key not in made:
+            values = np.asarray(weights.data, FLOAT).reshape(weights.shape)
+            own = weight_scales(values, axis)
+            scales = np.maximum(own.ravel(), np.ravel(least), dtype=FLOAT)
             grid = Quantization(scales, np.zeros(scales.size, INT), axis)
             codes = to_int8(values, scales.reshape(own.shape))
-            self._weights[key] = Tensor(INT8, weights.shape, codes, quantization=grid)
-        return self._weights[key]
+            made[key] = Tensor(INT8, weights.shape, codes, quantization=grid)
+        return made[key]
 
     def _emit(self, code: str, inputs: list[Tensor], result: Tensor, origin: Origin) -> None:
         self.operators.append(Operator(code, inputs, [result], origin))
@@ -183,7 +194,7 @@ def _is_lookup(op: Operator) -> bool:
     return (
         table.data is not None
         and table.dtype == FLOAT
-        and table.size >= _FEWEST_WEIGHTS
+        and table.size >= FEWEST_WEIGHTS
         and set(table.shape[: op.options["axis"]]) <= {1}
         and len(indices.shape) == 1
         and indices.size > 0

@@ -5,11 +5,13 @@ from typing import Literal
 
 from edgeproof.contract import Settings
 from edgeproof.profile.android import Adb, LiteRt
+from edgeproof.profile.base import Weights
 from edgeproof.profile.npu import Npu
 
 
 @dataclass(frozen=True)
 class LiteRtSettings(Settings):
+    weights: Weights | None
     int8_weights: bool
     activations: Literal["int8", "int16"]
     accumulate: Literal["fp16", "fp32"]
@@ -17,3 +19,7 @@ class LiteRtSettings(Settings):
     litert: LiteRt
     adb: Adb
     npu: Npu | None
+
+    @property
+    def weight_type(self) -> Weights | None:
+        return self.weights or ("int8" if self.int8_weights else None)

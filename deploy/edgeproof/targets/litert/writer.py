@@ -6,6 +6,7 @@ of it, where every reader finds them. Only a file past its 2 GiB has them by off
 
 import math
 import struct
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,14 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgeproof.graph.weights import Written
-from edgeproof.targets.litert.program import DYNAMIC, Operator, Program, Tensor, tensor_names
+from edgeproof.targets.litert.program import (
+    DYNAMIC,
+    Operator,
+    Program,
+    Quantization,
+    Tensor,
+    tensor_names,
+)
 from edgeproof.targets.litert.versions import oldest_runtime, version
 
 SIGNATURE = "serving_default"
@@ -34,7 +42,12 @@ _TABLES = {name.upper(): name for name in vars(schema.BuiltinOptions) if name.en
 
 
 def write(program: Program, path: Path) -> None:
-    model = _Model(program)
+    write_signatures({SIGNATURE: program}, path)
+
+
+def write_signatures(programs: Mapping[str, Program], path: Path) -> None:
+    """A weight is written once, however many of them read it."""
+    model = _Model(programs)
     structure = model.pack()
     root = schema.Model.GetRootAs(structure)
     with path.open("wb") as file:
@@ -55,10 +68,14 @@ def write(program: Program, path: Path) -> None:
 
 
 def _size(tensor: Tensor) -> int:
-    return math.prod(tensor.shape) * tensor.dtype.itemsize
+    count = math.prod(tensor.shape)
+    return count // 2 if tensor.dtype.name == "int4" else count * tensor.dtype.itemsize
 
 
 def _bytes(tensor: Tensor) -> Any:
+    if tensor.dtype.name == "int4":  # Two to a byte, the first in its low half.
+        codes = np.ascontiguousarray(tensor.data, np.int8).reshape(-1).view(np.uint8)
+        return codes[::2] & 0xF | codes[1::2] << 4
     return np.ascontiguousarray(tensor.data, tensor.dtype).reshape(-1).view(np.uint8)
 
 
@@ -70,9 +87,22 @@ class _InlineBuffer(schema.BufferT):  # type: ignore[misc]
         return super().Pack(builder)
 
 
+class _SharedScales(schema.QuantizationParametersT):  # type: ignore[misc]
+    """Packed once, as a vocabulary's scales take a megabyte."""
+
+    _offset = None
+
+    def Pack(self, builder: Any) -> Any:
+        self._offset = self._offset or super().Pack(builder)
+        return self._offset
+
+
 class _Model:
-    def __init__(self, main: Program) -> None:
-        self.programs = list(dict.fromkeys(main.with_subgraphs()))
+    def __init__(self, entries: Mapping[str, Program]) -> None:
+        bodies = (body for entry in entries.values() for body in entry.with_subgraphs())
+        self.programs = list(dict.fromkeys([*entries.values(), *bodies]))
+        self.names = {p: "main" if key == SIGNATURE else key for key, p in entries.items()}
+        self.scales: dict[Quantization, Any] = {}
         self.codes: dict[tuple[str, int], int] = {}
         self.buffers = [schema.BufferT()]
         self.buffer_of: dict[Tensor, int] = {}
@@ -84,11 +114,15 @@ class _Model:
         if self.weights_inside:
             for index in self.appended:
                 self.buffers[index] = schema.BufferT(data=np.empty(0, np.uint8))
-        signature = schema.SignatureDefT(
-            inputs=list(map(schema.TensorMapT, main.inputs, subgraphs[0].inputs)),
-            outputs=list(map(schema.TensorMapT, main.outputs, subgraphs[0].outputs)),
-            signatureKey=SIGNATURE,
-        )
+        signatures = [
+            schema.SignatureDefT(
+                inputs=list(map(schema.TensorMapT, entry.inputs, subgraphs[index].inputs)),
+                outputs=list(map(schema.TensorMapT, entry.outputs, subgraphs[index].outputs)),
+                signatureKey=key,
+                subgraphIndex=index,
+            )
+            for index, (key, entry) in enumerate(entries.items())
+        ]
         self.root = schema.ModelT(
             version=3,
             operatorCodes=[_operator_code(*code) for code in self.codes],
@@ -96,7 +130,7 @@ class _Model:
             description="edgeproof",
             metadata=[self._oldest_runtime()],
             buffers=self.buffers,
-            signatureDefs=[signature],
+            signatureDefs=signatures,
         )
 
     def pack(self) -> bytearray:
@@ -113,12 +147,22 @@ class _Model:
     def _subgraph(self, program: Program) -> Any:
         names = tensor_names(program)
         index = {tensor: position for position, tensor in enumerate(names)}
+        tensors = [self._tensor(tensor, name) for tensor, name in names.items()]
+        for entry, (tensor, name) in zip(tuple(tensors), names.items()):
+            if (grid := tensor.quantization) and grid.block:  # Its scales are a tensor too.
+                details = schema.BlockwiseQuantizationT(len(tensors), -1, grid.block)
+                kind = schema.QuantizationDetails.BlockwiseQuantization
+                entry.quantization = schema.QuantizationParametersT(
+                    detailsType=kind, details=details
+                )
+                scales = Tensor(np.dtype(np.float16), grid.scale.shape, grid.scale)
+                tensors.append(self._tensor(scales, f"{name};scales"))
         return schema.SubGraphT(
-            tensors=[self._tensor(tensor, name) for tensor, name in names.items()],
+            tensors=tensors,
             inputs=[index[tensor] for tensor in program.inputs.values()],
             outputs=[index[tensor] for tensor in program.outputs.values()],
             operators=[self._operator(operator, index) for operator in program.operators],
-            name="main" if program is self.programs[0] else f"body_{self.programs.index(program)}",
+            name=self.names.get(program) or f"body_{self.programs.index(program)}",
         )
 
     def _tensor(self, tensor: Tensor, name: str) -> Any:
@@ -127,12 +171,13 @@ class _Model:
         entry.shape = [1 if size == DYNAMIC else size for size in tensor.shape]
         if DYNAMIC in tensor.shape:
             entry.shapeSignature = list(tensor.shape)
-        if quantization := tensor.quantization:
-            entry.quantization = schema.QuantizationParametersT(
+        if (quantization := tensor.quantization) and not quantization.block:
+            scales = _SharedScales(
                 scale=np.asarray(quantization.scale, np.float32).ravel(),
                 zeroPoint=np.asarray(quantization.zero_point, np.int64).ravel(),
                 quantizedDimension=quantization.axis,
             )
+            entry.quantization = self.scales.setdefault(quantization, scales)
         return entry
 
     def _buffer(self, tensor: Tensor) -> int:
@@ -157,11 +202,14 @@ class _Model:
             outputs=[index[tensor] for tensor in operator.outputs],
         )
         stem = _OPTIONS.get(operator.code, operator.code.replace("_", ""))
-        if table := _TABLES.get(f"{stem}Options".upper()):
-            fields = {
-                key: self.programs.index(value) if isinstance(value, Program) else value
-                for key, value in operator.options.items()
-            }
+        fields = {
+            key: self.programs.index(value) if isinstance(value, Program) else value
+            for key, value in operator.options.items()
+        }
+        if operator.code == "STABLEHLO_COMPOSITE":
+            entry.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+            entry.builtinOptions2 = schema.StableHLOCompositeOptionsT(**fields)
+        elif table := _TABLES.get(f"{stem}Options".upper()):
             entry.builtinOptionsType = getattr(schema.BuiltinOptions, table)
             entry.builtinOptions = getattr(schema, f"{table}T")(**fields)
         return entry

@@ -52,7 +52,8 @@ def separate_twins(b: Builder, operator: Operator) -> None:
 def detach_outputs(b: Builder, program: Program) -> None:
     readers = program.readers()
     for name, y in program.outputs.items():
-        if y.data is None and (len(readers[y]) > 1 or y.maker is None):
+        is_cache = y.made_by("DYNAMIC_UPDATE_SLICE")  # Nothing is fused into its update.
+        if y.data is None and not is_cache and (len(readers[y]) > 1 or y.maker is None):
             b.origin = y.maker.origin if y.maker else b.origin
             copy = b.copy(y, y.shape) if y.is_static else b.emit("RESHAPE", y, _shape_of(b, y))
             program.outputs[name] = copy

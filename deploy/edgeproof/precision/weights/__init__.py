@@ -1,0 +1,1 @@
+"""Narrow weights for a model that computes in floating point. A matrix is [outputs, inputs]."""
