@@ -11,7 +11,7 @@ from edgeproof.cli.options import deploy_options
 @click.command("android")
 @deploy_options
 def command(path: Path, **flags: Any) -> None:
-    """Convert for LiteRT on an Android GPU, and check the result."""
+    """Convert for LiteRT on an Android GPU or NPU, and check the result."""
     from edgeproof.cli.deploy import deploy
 
     deploy("android", path, flags)

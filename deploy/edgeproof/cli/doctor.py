@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,8 @@ def command() -> None:
         for need in found:
             click.echo(next(lines))
             if not need.present:
-                click.echo(printable(f"           {need.remedy}"))
+                for line in need.remedy.splitlines():
+                    click.echo(printable(f"           {line}"))
     if not needs.onnxruntime().present:
         sys.exit(3)
 
@@ -51,6 +53,7 @@ def _sections() -> Iterator[tuple[str, list[Need]]]:
     yield "android, on this host", [litert, _vulkan()]
     tools = Path(os.environ.get("ANDROID_HOME", ""), "platform-tools")
     yield "android, on a phone", [_program("adb", "sudo apt install adb", tools), _phone_runner()]
+    yield "android, for an NPU", list(_npu_compilers())
     yield "dla and cuda, on a Jetson over ssh", [_program("ssh", "sudo apt install openssh-client")]
     yield "cuda, on this machine; dla too if it is a Jetson", needs.needs("tensorrt")
     yield "cuda, other runtimes", [needs.library("tensorrt-rtx"), needs.onnxruntime_gpu()]
@@ -74,6 +77,20 @@ def _vulkan() -> Need:
     names = ", ".join(sorted({file.name.partition("_icd")[0] for file in (*named, *installed)}))
     remedy = "install your GPU's Vulkan driver or, for one in software, run: make lavapipe"
     return Need("Vulkan driver", bool(names), names or "none found", remedy)
+
+
+def _npu_compilers() -> Iterator[Need]:
+    from edgeproof_runners.npu.toolkit import NoCompiler, Toolkit, how_to_install
+    from edgeproof_runners.npu.vendor import vendors
+    from edgeproof_runners.nvidia.needs import Need
+
+    for vendor in vendors():
+        with closing(Toolkit(next(iter(vendor.SOCS)))) as toolkit:
+            try:
+                present, detail = True, ", ".join(map(" ".join, toolkit.require().items()))
+            except NoCompiler as error:
+                present, detail = False, error.reason
+        yield Need(f"{vendor.NAME}'s compiler", present, detail, "\n".join(how_to_install(vendor)))
 
 
 def _phone_runner() -> Need:

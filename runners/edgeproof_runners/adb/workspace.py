@@ -42,7 +42,7 @@ class Result:
     def delegation(self) -> Delegation | None:
         """None from a library that has no metrics and logs no placement."""
         if "nodes" in self.values:
-            counts = (self.values[key] for key in ("nodes", "gpu_nodes", "partitions"))
+            counts = (self.values[key] for key in ("nodes", "accelerated", "partitions"))
             found: Delegation | None = Delegation(*counts)
         else:
             found = log.delegation(self.log, self.operators)
@@ -112,7 +112,8 @@ class Workspace:
         limit_s = math.ceil(self.phone.timeout_s)
         program = quote("./runner", *arguments, limit_s, *call)
         start = f"{quote('cd', self.folder)} && rm -f result.json outputs.bin"
-        reply = self.phone.attempt(f"{start} && LD_LIBRARY_PATH=. {program}", limit_s + _GRACE_S)
+        paths = 'LD_LIBRARY_PATH=. ADSP_LIBRARY_PATH="$PWD"'  # The second is for a Hexagon NPU.
+        reply = self.phone.attempt(f"{start} && {paths} {program}", limit_s + _GRACE_S)
         if reply.status:
             raise _failure(reply.status, reply.text, limit_s)
         try:

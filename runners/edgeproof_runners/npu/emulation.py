@@ -2,46 +2,46 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from numpy.typing import NDArray
 
 from edgeproof_runners.base import Arrays
-from edgeproof_runners.npu.compiled import CompiledFile, ends
+from edgeproof_runners.npu.model_file import Subgraph, ends
 from edgeproof_runners.npu.vendor import Emulated, known_socs
+
+_Step = tuple[list[int], list[int], Emulated]
+"""The tensors that it reads, those that it makes, and how."""
 
 
 class Emulation:
-    def __init__(self, soc: str, path: Path) -> None:
-        self._file = file = CompiledFile(path)
-        self._inputs, self._outputs = file.interface()
-        self._steps: list[tuple[list[int], list[int], Emulated]] = []
-        for on_npu, group in groupby(file.operators, file.is_partition):
+    def __init__(self, soc: str, graph: Subgraph) -> None:
+        self._graph, emulate = graph, known_socs()[soc].emulate
+        self._steps: list[_Step] = []
+        for on_npu, group in groupby(graph.operators, graph.is_partition):
             if on_npu:
-                emulate = known_socs()[soc].emulate
-                self._steps += [(*ends(op), emulate(soc, file.partition(op))) for op in group]
+                self._steps += [(*ends(op), emulate(soc, graph.partition(op))) for op in group]
             else:
-                self._steps.append(_on_cpu(file, list(group)))
+                self._steps.append(_on_cpu(graph, list(group)))
 
     def run(self, sample: Arrays) -> Arrays:
-        live = {index: sample[name] for name, index in self._inputs.items()}
+        graph = self._graph
+        live = {index: sample[name] for name, index in graph.inputs.items()}
 
         def value(index: int) -> Any:
-            return live[index] if index in live else self._file.constant(index)
+            return live[index] if index in live else graph.constant(index)
 
         for reads, makes, step in self._steps:
             for index, array in zip(makes, step(list(map(value, reads)))):
-                live[index] = array.reshape(self._file.port(index).shape)
-        return {name: value(index) for name, index in self._outputs.items()}
+                live[index] = array.reshape(graph.port(index).shape)
+        return {name: value(index) for name, index in graph.outputs.items()}
 
 
-def _on_cpu(file: CompiledFile, operators: Sequence[Any]) -> tuple[list[int], list[int], Emulated]:
-    read, makes = ends(*operators)
-    reads = [i for i in dict.fromkeys(read) if i not in makes and file.constant(i) is None]
+def _on_cpu(graph: Subgraph, operators: Sequence[Any]) -> _Step:
+    content, reads, makes = graph.excerpt(operators)
     interpreter = Interpreter(
-        model_content=file.excerpt(operators, reads, makes),
+        model_content=bytes(content),
         experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     )
     interpreter.allocate_tensors()

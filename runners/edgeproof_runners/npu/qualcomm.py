@@ -1,16 +1,21 @@
 """Qualcomm's Hexagon NPU, through the QNN libraries that onnxruntime-qnn ships."""
 
+from __future__ import annotations
+
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeproof_runners.npu.vendor import Emulated, Partition, Port
+if TYPE_CHECKING:
+    from edgeproof_runners.npu.model_file import Partition, Port, Subgraph
+    from edgeproof_runners.npu.vendor import Emulated
 
 
 class _Soc(NamedTuple):
@@ -35,18 +40,23 @@ SOCS = {
 PACKAGES = ("ai-edge-litert==2.3.0", "onnxruntime-qnn==2.7.0", "onnx")
 LICENCE = "Qualcomm_LICENSE.pdf, in the onnxruntime-qnn package"
 
-_REFUSED = re.compile(r"^LiteRT Op #(\d+) '(\w+)'.*not supported", re.M)
+_REFUSED = re.compile(
+    r"^LiteRT Op #\d+ '(\w+)'.*? not supported.*?^  Outputs:\n.*?name=\"(.*?)\"  tensor_idx",
+    re.M | re.S,
+)
+_NO_DETAIL = re.compile(r"\[\S+:\d+\]")
+_IN_16_BITS = {"DEPTH_TO_SPACE", "HARD_SWISH", "RELU_N1_TO_1", "SPACE_TO_DEPTH"}
 _ERROR = re.compile(
     r"(?:\[ +ERROR +\]|^ERROR: \[.*?\]) *(?:<E>)? *(?:\S+:\d+: ?)?(?:ERROR:)?(.*)", re.M
 )
 
 
-def refusals(log: str) -> dict[int, str]:
+def refusals(log: str) -> dict[str, str]:
     reasons, start = {}, 0
     for found in _REFUSED.finditer(log):
         is_invalid = "QNN op validation failed" in log[start : found.start()]
         how = "with these types, shapes or options" if is_invalid else "at all"
-        reasons[int(found[1])] = f"Qualcomm's compiler does not take {found[2]} {how}"
+        reasons[found[2]] = f"Qualcomm's compiler does not take {found[1]} {how}"
         start = found.end()
     return reasons
 
@@ -54,10 +64,51 @@ def refusals(log: str) -> dict[int, str]:
 def complaints(log: str) -> list[str]:
     # What comes before this is about the operators that it left to the CPU.
     lines = (line.strip() for line in _ERROR.findall(log.rpartition("Composing graph")[2]))
-    return list(dict.fromkeys(filter(None, lines)))
+    return [line for line in dict.fromkeys(lines) if line and not _NO_DETAIL.fullmatch(line)]
 
 
-def port_name(name: str) -> str:
+def adapt(graph: Subgraph) -> bool:
+    return any([_rename_twins(graph), _join_16_bit_steps(graph), _unsign_16_bits(graph)])
+
+
+def _rename_twins(graph: Subgraph) -> bool:
+    """QNN wants names that differ in more than punctuation. The signature keeps the true ones."""
+    plain = [_port_name(graph.port(index).name) for index in range(len(graph.tensors))]
+    counts = Counter(plain)
+    twins = [index for index, name in enumerate(plain) if counts[name] > 1]
+    for index in twins:
+        graph.tensors[index].name = f"{graph.port(index).name};twin{index}".encode()
+    return bool(twins)
+
+
+def _join_16_bit_steps(graph: Subgraph) -> bool:
+    """DEQUANTIZE -> HARD_SWISH -> QUANTIZE is how the CPU must be given a 16-bit HARD_SWISH."""
+    operators, dropped = graph.operators, set()
+    reads = Counter([*(i for op in operators for i in op.inputs), *graph.outputs.values()])
+    for before, step, after in zip(operators, operators[1:], operators[2:]):
+        codes = tuple(map(graph.code, (before, after)))
+        if codes != ("DEQUANTIZE", "QUANTIZE") or graph.code(step) not in _IN_16_BITS:
+            continue
+        links = (before.outputs[0], step.outputs[0])
+        is_chain = links == (step.inputs[0], after.inputs[0]) and all(reads[i] == 1 for i in links)
+        if is_chain and graph.port(before.inputs[0]).dtype == "int16":
+            step.inputs, step.outputs = before.inputs, after.outputs
+            dropped |= {id(before), id(after)}
+    operators[:] = [operator for operator in operators if id(operator) not in dropped]
+    return bool(dropped)
+
+
+def _unsign_16_bits(graph: Subgraph) -> bool:
+    """The NPU has few operators for signed 16-bit values, and no 64-bit bias."""
+    ports = {*graph.inputs.values(), *graph.outputs.values()}
+    inner = (i for i in range(len(graph.tensors)) if graph.is_quantized(i) and i not in ports)
+    wide = {i: dtype for i in inner if (dtype := graph.port(i).dtype) in ("int16", "int64")}
+    for index, dtype in wide.items():
+        graph.retype(index, *(("uint16", 1 << 15) if dtype == "int16" else ("int32", 0)))
+    return bool(wide)
+
+
+def _port_name(name: str) -> str:
     return re.sub(r"[^a-zA-Z0-9_]+", "_", name)
 
 
@@ -81,7 +132,7 @@ def emulate(soc: str, partition: Partition) -> Emulated:
 
     def declared(port: Port) -> Any:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
-        return helper.make_tensor_value_info(port_name(port.name), element, port.shape or (1,))
+        return helper.make_tensor_value_info(_port_name(port.name), element, port.shape or (1,))
 
     inputs, outputs = (list(map(declared, side)) for side in (partition.inputs, partition.outputs))
     names = [value.name for value in inputs]

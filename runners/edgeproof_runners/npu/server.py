@@ -33,10 +33,11 @@ def check(soc: str) -> dict[str, str]:
     return found
 
 
-def compile_model(soc: str, model: str, compiled: str) -> tuple[int, str]:
-    """The compiler's exit status and log. The bodies of loops and branches stay as they are."""
-    flags = (f"--model={model}", f"--o={compiled}", f"--soc_model={soc}", "--subgraphs=0")
-    return _apply_plugin(soc, "--cmd=apply", *flags)
+def compile_model(soc: str, model: str, compiled: str, subgraphs: list[int]) -> tuple[int, str]:
+    """The compiler's exit status and log."""
+    flags = (f"--model={model}", f"--o={compiled}", f"--soc_model={soc}")
+    chosen = ",".join(map(str, subgraphs))
+    return _apply_plugin(soc, "--cmd=apply", *flags, f"--subgraphs={chosen}")
 
 
 def _apply_plugin(soc: str, *flags: str) -> tuple[int, str]:
@@ -62,9 +63,9 @@ def _apply_plugin(soc: str, *flags: str) -> tuple[int, str]:
     return done.returncode, f"{done.stderr}\n{done.stdout}"
 
 
-def load(soc: str, compiled: str, inputs: str, outputs: str) -> None:
+def load(soc: str, signature: str | None, compiled: str, inputs: str, outputs: str) -> None:
     global _runs
-    _runs = _emulate(soc, Path(compiled), Spool(Path(inputs)), Spool(Path(outputs)))
+    _runs = _emulate(soc, signature, Path(compiled), Spool(Path(inputs)), Spool(Path(outputs)))
 
 
 def run_next() -> bool:
@@ -72,10 +73,13 @@ def run_next() -> bool:
     return next(_runs, False)
 
 
-def _emulate(soc: str, compiled: Path, inputs: Spool, outputs: Spool) -> Iterator[bool]:
+def _emulate(
+    soc: str, signature: str | None, compiled: Path, inputs: Spool, outputs: Spool
+) -> Iterator[bool]:
     from edgeproof_runners.npu.emulation import Emulation
+    from edgeproof_runners.npu.model_file import ModelFile
 
-    model = Emulation(soc, compiled)
+    model = Emulation(soc, ModelFile(compiled).graph(signature))
     for sample in inputs:
         outputs.append(model.run(sample))
         yield True

@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import sys
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,14 @@ from edgeproof_runners.npu.vendor import Vendor, known_socs
 from edgeproof_runners.spool import Spool
 
 VARIABLE = "EDGEPROOF_NPU_PYTHON"
-COMPILED = "model.npu.tflite"
 
 
 class CompilerFailed(DeviceError):
     """The compiler works, but not on this model."""
+
+    def __init__(self, reason: str, *, took_any: bool) -> None:
+        super().__init__(reason)
+        self.took_any = took_any
 
 
 class NoCompiler(DeviceError):
@@ -45,16 +47,17 @@ class Toolkit:
         named = python or os.environ.get(VARIABLE) or sys.executable
         self.python = Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 (pathlib's can raise)
         self._child: Child | None = None
+        self._versions: dict[str, str] = {}
 
     def close(self) -> None:
         if self._child:
             self._child.close()
 
-    @cached_property
-    def versions(self) -> dict[str, str]:
-        """Raises NoCompiler unless the compiler starts."""
+    def require(self) -> dict[str, str]:
+        """Its packages' versions. Raises NoCompiler unless the compiler starts."""
         try:
-            return self._living_child("it").call("check", self.soc)
+            self._versions = self._versions or self._living_child("it").call("check", self.soc)
+            return self._versions
         except OSError as error:
             reason = f"{self.python} cannot be run: {error.strerror}"
         except DeviceError as error:
@@ -64,26 +67,27 @@ class Toolkit:
             )
         raise NoCompiler(self.vendor, reason)
 
-    def compile(self, model: Path, compiled: Path) -> dict[int, str]:
-        """Write the file, and return why operators were turned down, by their positions."""
+    def compile(self, model: Path, compiled: Path, subgraphs: list[int]) -> dict[str, str]:
+        """Write the file, and return why operators were turned down, by their results' names."""
         paths = (str(path.absolute()) for path in (model, compiled))
-        status, log = self._call("compiler", "compile_model", self.soc, *paths)
+        status, log = self._call("compiler", "compile_model", self.soc, *paths, subgraphs)
         if status or not compiled.is_file() or not compiled.stat().st_size:
             compiled.unlink(missing_ok=True)
             crash = f"it crashed ({signal.strsignal(-status)})" if status < 0 else ""
             said = "; ".join(self.vendor.complaints(log)[:2])
-            raise CompilerFailed(crash or said or "it wrote an empty file, and gave no reason")
+            reason = crash or said or "it wrote an empty file, and gave no reason"
+            raise CompilerFailed(reason, took_any="resulted in 0 partitions" not in log)
         return self.vendor.refusals(log)
 
-    def emulate(self, compiled: Path, samples: Spool, folder: Path) -> Spool:
+    def emulate(self, compiled: Path, signature: str | None, samples: Spool, folder: Path) -> Spool:
         paths = (str(path.absolute()) for path in (compiled, samples.folder, folder))
-        self._call("emulator", "load", self.soc, *paths)
+        self._call("emulator", "load", self.soc, signature, *paths)
         while self._call("emulator", "run_next"):
             pass
         return Spool(folder)
 
     def _call(self, part: str, function: str, *arguments: object) -> Any:
-        assert self.versions
+        self.require()
         child = self._living_child(f"{self.vendor.NAME}'s {part}")
         try:
             return child.call(function, *arguments)

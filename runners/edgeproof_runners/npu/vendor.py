@@ -1,34 +1,21 @@
 """What differs between the makers of NPUs. A vendor is one module, listed in `_MODULES`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from edgeproof_runners.npu.model_file import Partition, Subgraph
 
 _MODULES = ("qualcomm",)
 
 Emulated = Callable[[Sequence[NDArray[Any]]], Sequence[NDArray[Any]]]
 """A partition's inputs to its outputs."""
-
-
-@dataclass(frozen=True)
-class Port:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Partition:
-    """One stretch of a model, in the vendor's own format."""
-
-    name: str
-    bytecode: bytes
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
 
 
 class Vendor(Protocol):
@@ -42,14 +29,14 @@ class Vendor(Protocol):
     LICENCE: str
     """Where to read its terms."""
 
-    def refusals(self, log: str) -> dict[int, str]:
-        """Why the compiler turned operators down, by their positions in the model."""
+    def refusals(self, log: str) -> dict[str, str]:
+        """Why the compiler turned operators down, by the names of their first results."""
 
     def complaints(self, log: str) -> list[str]:
         """Why it failed."""
 
-    def port_name(self, name: str) -> str:
-        """What becomes of a tensor's name in a partition, where it must still be unique."""
+    def adapt(self, graph: Subgraph) -> bool:
+        """Restate what its compiler wants otherwise than the CPU, and say if there was any."""
 
     def phone_libraries(self, soc: str) -> Sequence[str]:
         """The files that a phone needs besides LiteRT itself."""

@@ -80,7 +80,7 @@ def test_each_mode(gpu_runner, run, folder, name, accelerator, precision, on_gpu
     done = run(f"{accelerator} {precision} 2 {len(tiny.SAMPLES)} 1 3 60")
     assert done.returncode == 0, done.stderr
     result = json.loads((folder / "result.json").read_text())
-    assert (result["gpu_nodes"], len(result["times_ms"])) == (on_gpu, 3)
+    assert (result["accelerated"], len(result["times_ms"])) == (on_gpu, 3)
     np.testing.assert_allclose(
         np.fromfile(folder / "outputs.bin", np.float32),
         np.concatenate([function(x).ravel() for x in tiny.SAMPLES]),

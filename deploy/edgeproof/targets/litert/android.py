@@ -1,4 +1,4 @@
-"""The android target: LiteRT's GPU delegate, on a phone or on this host."""
+"""The android target: LiteRT's GPU delegate or an NPU, on a phone or on this host."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgeproof.contract import Artifact, Placement, Request
+from edgeproof.errors import InputError
 from edgeproof.graph.cost import Costs
 from edgeproof.profile.base import Place
 from edgeproof.targets.litert.settings import LiteRtSettings
@@ -27,16 +28,29 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     from edgeproof.targets.litert.gpu import GPU
 
     settings = LiteRtSettings.of(request)
+    if settings.activations == "int16" and not settings.npu:
+        raise InputError(
+            "activations: int16 needs an NPU, as the GPU delegate has no such type\n"
+            "  Remove it, or name a device with `npu`, such as --device snapdragon-8-gen-3."
+        )
+    if settings.npu:
+        from edgeproof.targets.litert.npu import target as npu
+
+        return replace(npu.convert(graph, settings, settings.npu, folder), cost=Costs.of(graph))
     lacks = frozenset(() if settings.litert.native_prelu else {"PRelu"})
     artifact = convert(graph, settings, replace(GPU, lacks=lacks), folder)
     return replace(artifact, cost=Costs.of(graph))
 
 
 def runner(request: Request, place: Place) -> Runner:
+    settings = LiteRtSettings.of(request)
+    if settings.npu:
+        from edgeproof.targets.litert.npu import target as npu
+
+        return npu.runner(settings, settings.npu, place)
     if place == "device":
         from edgeproof_runners.adb import AdbRunner
 
-        settings = LiteRtSettings.of(request)
         return AdbRunner(**settings.adb.model_dump(), version=settings.litert.version)
     from edgeproof.targets.litert.simulation import HalfSimulation
     from edgeproof_runners.host import HostRunner
@@ -48,4 +62,6 @@ def observe(artifact: Artifact, measurement: Measurement) -> Placement:
     from edgeproof.targets.litert.placement import observed
 
     delegation = measurement.delegation
+    if artifact.placement.accelerator == "NPU" and artifact.placement.nodes:
+        return artifact.placement  # The compiler's. A runner fails if a partition falls back.
     return observed(artifact.placement, delegation) if delegation else artifact.placement

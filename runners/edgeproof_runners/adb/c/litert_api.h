@@ -9,11 +9,11 @@
 
 typedef void *Handle;
 
-enum { CPU = 1, GPU = 2 };
+enum { CPU = 1, GPU = 2, NPU = 4 };
 enum { FP16 = 1, FP32 = 2, FP16_WITH_FP32_SUMS = 3 };
 enum { WAIT_DEFAULT = 0, WAIT_PASSIVE = 1 };
 enum { LOCK_READ = 0, LOCK_WRITE = 1 };
-enum { RUNTIME_LIBRARY_DIR = 22, STRING_VALUE = 8 };
+enum { DISPATCH_LIBRARY_DIR = 1, RUNTIME_LIBRARY_DIR = 22, STRING_VALUE = 8 };
 enum { HOST_MEMORY = 1, MAX_RANK = 8 };
 
 typedef struct {

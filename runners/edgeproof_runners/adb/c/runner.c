@@ -1,6 +1,6 @@
 /* Runs a .tflite file on a phone: timed runs on the first sample, then outputs for every one.
  *
- *   runner gpu|gpu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S [CALL]
+ *   runner gpu|gpu+cpu|npu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S [CALL]
  *
  * CALL is a signature's name, or --tokens for what token_loop.c does. The default is the first one.
  * All files are in the working folder, with LiteRT's libraries:
@@ -113,12 +113,13 @@ static int parse_count(const char *text) {
 
 static Settings parse(int count, char **words) {
   const char *usage =
-      "runner gpu|gpu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S [CALL]";
+      "runner gpu|gpu+cpu|npu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S [CALL]";
   Settings settings = {0};
   if (count != 8 && count != 9) fail(FAILED, "usage: %s", usage);
   if (!strcmp(words[1], "gpu")) settings.accelerators = GPU;
   if (!strcmp(words[1], "cpu")) settings.accelerators = CPU;
   if (!strcmp(words[1], "gpu+cpu")) settings.accelerators = GPU | CPU;
+  if (!strcmp(words[1], "npu+cpu")) settings.accelerators = NPU | CPU;
   if (!strcmp(words[2], "fp32")) settings.precision = FP32;
   if (!strcmp(words[2], "fp16")) settings.precision = FP16;
   if (!strcmp(words[2], "fp16+fp32")) settings.precision = FP16_WITH_FP32_SUMS;
@@ -209,9 +210,10 @@ static size_t find_signature(Handle model, const char *key) {
 }
 
 static void compile(Session *s, const Settings *settings) {
-  EnvironmentOption libraries = {RUNTIME_LIBRARY_DIR, STRING_VALUE, "."};
+  EnvironmentOption libraries[] = {{RUNTIME_LIBRARY_DIR, STRING_VALUE, "."},
+                                   {DISPATCH_LIBRARY_DIR, STRING_VALUE, "."}};
   double start = now_ms();
-  CALL(CreateEnvironment, 1, &libraries, &s->environment);
+  CALL(CreateEnvironment, settings->accelerators & NPU ? 2 : 1, libraries, &s->environment);
   CALL(CreateModelFromFile, s->environment, "model.tflite", &s->model);
   s->load_ms = now_ms() - start;
 
@@ -402,11 +404,11 @@ static void print_placement(FILE *result, Handle compiled) {
   for (size_t i = 0; i < count; i++) {
     CALL(GetDelegationMetricsAccelerator, metrics, i, &entry);
     CALL(GetAcceleratorDelegationMetricsHardwareType, entry, &hardware);
-    if (hardware != GPU) continue;
+    if (hardware != GPU && hardware != NPU) continue;
     CALL(GetAcceleratorDelegationMetricsDelegatedNodeCount, entry, &nodes);
     CALL(GetAcceleratorDelegationMetricsPartitionCount, entry, &partitions);
   }
-  fprintf(result, "\"nodes\": %d, \"gpu_nodes\": %d, \"partitions\": %d,\n", total, nodes,
+  fprintf(result, "\"nodes\": %d, \"accelerated\": %d, \"partitions\": %d,\n", total, nodes,
           partitions);
 }
 
