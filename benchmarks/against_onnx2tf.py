@@ -1,174 +1,165 @@
-"""Convert a folder of models with edgeproof and with onnx2tf, and compare cost and result.
+"""Compare edgeproof's default files with onnx2tf's and litert-torch's, and what making them costs.
 
     python benchmarks/against_onnx2tf.py MODELS --onnx2tf .venv-onnx2tf/bin/onnx2tf
 
-MODELS holds NAME.onnx and its sample NAME.npz. Both files get the same input and output layouts.
-The exit status is 1 if a goal is missed.
+MODELS holds NAME.onnx and its sample NAME.npz, and for litert-torch the same model as NAME.pt2.
+Ours gets the input and output layouts of onnx2tf's. The exit status is 1 if a goal is missed.
 """
 
 import argparse
-import json
 import math
-import shutil
 import statistics
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
-from processes import EDGEPROOF, MEGABYTE, Cost, cost_of
+from converters import on_cpu, with_edgeproof, with_litert_torch, with_onnx2tf
+from processes import EDGEPROOF, MEGABYTE, cost_of
 
-ROUNDS, SECONDS_A_MODEL = 15, 10
+from edgeproof_runners.base import DeviceError
+from edgeproof_runners.child import CallFailed
+from edgeproof_runners.host import vulkan
+from edgeproof_runners.host.process import LiteRtProcess
 
-
-@dataclass
-class Result:
-    cost: Cost
-    path: Path
-    latency_ms: float = math.nan
-
-    def __post_init__(self):
-        model = schema.Model.GetRootAs(self.path.read_bytes())
-        graph = model.Subgraphs(0)
-        operators = [graph.Operators(i) for i in range(graph.OperatorsLength())]
-        codes = [model.OperatorCodes(o.OpcodeIndex()).BuiltinCode() for o in operators]
-        self.operators = len(operators)
-        self.transposes = codes.count(schema.BuiltinOperator.TRANSPOSE)
-        # Every result is written once, and read at least once. A reshape on the CPU is neither.
-        written = [o for o, c in zip(operators, codes) if c != schema.BuiltinOperator.RESHAPE]
-        results = (graph.Tensors(index) for o in written for index in o.OutputsAsNumpy())
-        self.written_mb = sum(4 * int(np.prod(t.ShapeAsNumpy())) for t in results) / MEGABYTE
+ROUNDS, SECONDS_A_MODEL, GPU_WARMUP, GPU_RUNS = 15, 5, 10, 100
+CPU, MEMORY, KERNELS, MOVED = "CPU time, s", "Peak memory, MB", "GPU kernels", "Moved, MB"
+ERROR, CPU_MS, GPU_MS = "fp16 error, %", "CPU latency, ms", "GPU latency, ms"
+DIGITS = {CPU: 1, MEMORY: 0, KERNELS: 0, MOVED: 0, ERROR: 1, CPU_MS: 1, GPU_MS: 2}
 
 
-def with_onnx2tf(program, model, sample, folder, channels_last):
-    copy = shutil.copy(model, folder)  # It overwrites its input.
-    shapes = [f"{name}:{','.join(map(str, x.shape))}" for name, x in sample.items() if x.ndim]
-    kept = [name for name, x in sample.items() if not (channels_last and x.ndim == 4)]
-    command = [program, "-i", copy, "-o", folder, "-n", "-ois", *shapes]
-    cost = cost_of([*command, *(["-kat", *kept] if kept else [])])
-    path = folder / f"{model.stem}_float32.tflite"
-    try:
-        loaded(path, sample)
-    except (RuntimeError, ValueError):  # It exits with 0 for a file that LiteRT cannot run, too.
-        return None
-    return Result(cost, path)
+def moved_mb(path):
+    """What the operators read and write of each other's results, at two bytes an element."""
+    model = schema.Model.GetRootAs(path.read_bytes())
+    graph, made, elements = model.Subgraphs(0), set(), 0
+    made.update(graph.InputsAsNumpy())
+    for operator in map(graph.Operators, range(graph.OperatorsLength())):
+        if read := made.intersection(operator.InputsAsNumpy()):
+            made.update(operator.OutputsAsNumpy())
+            tensors = map(graph.Tensors, [*read, *operator.OutputsAsNumpy()])
+            elements += sum(int(np.prod(tensor.ShapeAsNumpy())) for tensor in tensors)
+    return 2 * elements / MEGABYTE
 
 
-def with_edgeproof(model, folder, like):
-    """Convert once as it is, and again if onnx2tf's file has pictures with channels last."""
-    command = [EDGEPROOF, "android", "--precision", "fp32", "--convert-only", "--out", folder]
-    command += ["--inputs", model.with_suffix(".npz")]
-    cost = cost_of([*command, model])
-    if not cost.succeeded:
-        return None
-    ours, theirs = (Interpreter(str(path)) for path in (folder / "model.tflite", like))
-    moved = {
-        "inputs": moved_channels(ours.get_input_details(), theirs.get_input_details()),
-        "outputs": moved_channels(ours.get_output_details(), theirs.get_output_details()),
-    }
-    if any(moved.values()):
-        profile = folder.with_suffix(".yaml")
-        profile.write_text(json.dumps({"model": str(model), **moved}))
-        cost = cost_of([*command, profile])
-    return Result(cost, folder / "model.tflite")
+def on_gpu(path, sample):
+    """In half precision. Nothing, for a file that the delegate does not take whole."""
+    run, feeds = on_cpu(path, sample)
+    for driver in vulkan.drivers():
+        # lavapipe then prints each command that it executes.
+        telling = replace(driver, environment=driver.environment | {"LVP_CMD_DEBUG": "1"})
+        with closing(LiteRtProcess(telling, 1800)) as child:
+            try:
+                placed = child.call("load_on_gpu", path, "fp16", None, None)
+                if placed.accelerated < placed.total:
+                    return {}
+                child.log = ""
+                figures = {ERROR: 100 * worst_error(child.call("run", feeds), run())}
+            except (CallFailed, DeviceError):
+                continue
+            if child.adapter and child.adapter.software:
+                return figures | {KERNELS: child.log.count("VK_CMD_DISPATCH")}
+            child.call("hold", feeds)
+            times = [child.call("time_ms") for _ in range(GPU_WARMUP + GPU_RUNS)]
+            return figures | {GPU_MS: statistics.median(times[GPU_WARMUP:])}
+    return {}
 
 
-def moved_channels(ours, theirs):
-    return {
-        own["name"]: {"channels_last": True}
-        for own, other in zip(ours, theirs)
-        if len(own["shape"]) == 4 and list(own["shape"][[0, 2, 3, 1]]) == list(other["shape"])
-    }
+def worst_error(found, wanted):
+    pairs = [(found[name].astype(float), y.astype(float)) for name, y in wanted.items()]
+    return np.max([np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-30) for a, b in pairs])
 
 
 def time_in_turns(results, sample):
     """The median CPU time of one thread, so that other work on the machine matters little."""
-    interpreters = [loaded(result.path, sample) for result in results]
+    runs = [on_cpu(result.path, sample)[0] for result in results]
     times, stop = [[] for _ in results], time.process_time() + SECONDS_A_MODEL
     while len(times[0]) < ROUNDS or (len(times[0]) < 20 * ROUNDS and time.process_time() < stop):
-        for interpreter, own in zip(interpreters, times):
+        for run, own in zip(runs, times):
             start = time.process_time()
-            interpreter.invoke()
+            run()
             own.append(time.process_time() - start)
     for result, own in zip(results, times):
-        result.latency_ms = 1e3 * statistics.median(own)
+        result.figures[CPU_MS] = 1e3 * statistics.median(own)
 
 
-def loaded(path, sample):
-    interpreter = Interpreter(str(path), num_threads=1)
-    interpreter.allocate_tensors()
-    for port in interpreter.get_input_details():
-        x = sample[port["name"]]
-        x = np.moveaxis(x, 1, -1) if x.ndim == 4 and x.shape != tuple(port["shape"]) else x
-        interpreter.set_tensor(port["index"], x.astype(port["dtype"]).reshape(port["shape"]))
-    interpreter.invoke()
-    return interpreter
+def compared(model, folder, arguments):
+    """Ours, onnx2tf's and perhaps litert-torch's, or nothing if one of the first two fails."""
+    sample = dict(np.load(model.with_suffix(".npz")))
+    theirs = with_onnx2tf(arguments.onnx2tf, model, sample, folder, arguments.channels_last)
+    ours = theirs and with_edgeproof(model, folder / "edgeproof", theirs.path)
+    if not ours:
+        print(f"| {model.stem} | {'edgeproof' if theirs else 'onnx2tf'} fails |")
+        return []
+    python = arguments.litert_torch
+    results = [
+        ours,
+        theirs,
+        *filter(None, [python and with_litert_torch(python, model, sample, folder)]),
+    ]
+    for result in results:
+        result.figures = {CPU: result.cost.cpu_s, MEMORY: result.cost.peak_mb}
+        result.figures |= {MOVED: moved_mb(result.path)}
+        result.figures |= {} if arguments.no_gpu else on_gpu(result.path, sample)
+    time_in_turns(results, sample)
+    return [result.figures for result in results]
 
 
-COLUMNS = {
-    "CPU time, s": lambda r: f"{r.cost.cpu_s:.1f}",
-    "Peak memory, MB": lambda r: f"{r.cost.peak_mb:.0f}",
-    "Latency, ms": lambda r: f"{r.latency_ms:.1f}",
-    "TRANSPOSE": lambda r: r.transposes,
-    "Operators": lambda r: r.operators,
-    "Written, MB": lambda r: f"{r.written_mb:.0f}",
-}
+def cell(column, row):
+    return " / ".join(f"{f[column]:,.{DIGITS[column]}f}" if column in f else "-" for f in row)
 
 
-def goals(pairs, sizes_mb):
-    def total(measure):
-        return [sum(measure(result) for result in side) for side in zip(*pairs)]
-
-    cpu, transposes = total(lambda r: r.cost.cpu_s), total(lambda r: r.transposes)
-    ratios = [ours.latency_ms / theirs.latency_ms for ours, theirs in pairs]
+def goals(rows, sizes_mb):
+    cpu = [sum(row[side][CPU] for row in rows) for side in (0, 1)]
+    ratios = [row[0][CPU_MS] / row[1][CPU_MS] for row in rows]
     mean = statistics.geometric_mean(ratios)
-    memory = max(o.cost.peak_mb / (3 * size + 200) for (o, _), size in zip(pairs, sizes_mb))
+    memory = max(row[0][MEMORY] / (3 * size + 200) for row, size in zip(rows, sizes_mb))
     help_s = min(cost_of([EDGEPROOF, "--help"]).wall_s for _ in range(10))
-    return {
+    verdicts = {
         f"CPU time {cpu[0]:.1f} s against {cpu[1]:.1f} s: 5 times less, and less on each": (
-            5 * cpu[0] <= cpu[1] and all(o.cost.cpu_s < t.cost.cpu_s for o, t in pairs)
+            5 * cpu[0] <= cpu[1] and all(row[0][CPU] < row[1][CPU] for row in rows)
         ),
         f"Peak memory at most {memory:.0%} of 3 times the model plus 200 MB": memory < 1,
-        f"Latency {mean:.3f} of onnx2tf's in geometric mean, {max(ratios):.3f} at worst": (
+        f"CPU latency {mean:.3f} of onnx2tf's in geometric mean, {max(ratios):.3f} at worst": (
             mean < 1 and max(ratios) <= 1.05
-        ),
-        f"TRANSPOSE {transposes[0]} against {transposes[1]}, and no more on any model": (
-            transposes[0] < transposes[1] and all(o.transposes <= t.transposes for o, t in pairs)
         ),
         f"--help in {help_s:.2f} s, under 0.2 s": help_s < 0.2,
     }
+    for column in (KERNELS, GPU_MS):
+        pairs = [
+            (r[0].get(column, math.inf), f[column]) for r in rows for f in r[1:] if column in f
+        ]
+        if pairs:
+            ours, theirs = map(sum, zip(*pairs))
+            goal = f"{column} {ours:.0f} against {theirs:.0f}, and no more on any model"
+            verdicts[goal] = all(own <= other for own, other in pairs)
+    return verdicts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", type=Path)
     parser.add_argument("--onnx2tf", required=True, help="the command, in its own environment")
+    parser.add_argument("--litert-torch", help="a Python that has it")
     parser.add_argument("--channels-last", action="store_true", help="feed pictures as NHWC")
+    parser.add_argument("--no-gpu", action="store_true", help="a software GPU takes minutes")
     parser.add_argument("--keep", type=Path, help="a folder to leave the converted files in")
     arguments = parser.parse_args()
-    print(f"| Model (edgeproof / onnx2tf) | {' | '.join(COLUMNS)} |")
-    print("| --- " * (len(COLUMNS) + 1) + "|")
-    pairs, sizes_mb = [], []
-    for model in sorted(arguments.models.resolve().glob("*.onnx")):
-        sample = dict(np.load(model.with_suffix(".npz")))
+    print(f"| Model (edgeproof / onnx2tf / litert-torch) | {' | '.join(DIGITS)} |")
+    print("| --- " * (len(DIGITS) + 1) + "|")
+    rows, sizes_mb = [], []
+    for model in sorted(arguments.models.absolute().glob("*.onnx")):
         with tempfile.TemporaryDirectory() as scratch:
             folder = arguments.keep / model.stem if arguments.keep else Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
-            theirs = with_onnx2tf(arguments.onnx2tf, model, sample, folder, arguments.channels_last)
-            ours = theirs and with_edgeproof(model, folder / "edgeproof", theirs.path)
-            if not ours:
-                print(f"| {model.stem} | {'edgeproof' if theirs else 'onnx2tf'} fails |")
-                continue
-            time_in_turns([ours, theirs], sample)
-        cells = (f"{cell(ours)} / {cell(theirs)}" for cell in COLUMNS.values())
-        print(f"| {model.stem} | {' | '.join(cells)} |", flush=True)
-        pairs.append((ours, theirs))
-        sizes_mb.append(model.stat().st_size / MEGABYTE)
-    verdicts = goals(pairs, sizes_mb)
+            if row := compared(model, folder, arguments):
+                print(f"| {model.stem} | {' | '.join(cell(c, row) for c in DIGITS)} |", flush=True)
+                rows.append(row)
+                sizes_mb.append(model.stat().st_size / MEGABYTE)
+    verdicts = goals(rows, sizes_mb)
     print(
         "", *(f"{'met' if met else 'MISSED'}: {goal}" for goal, met in verdicts.items()), sep="\n"
     )

@@ -1,9 +1,10 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.diagnose.planted import network, save
-from tests.support.commands import edgeproof, stored, write
+from tests.support.commands import edgeproof, save_model, stored, write
 
 PLACES = {"android": ("--on", "host-cpu"), "dla": (), "cuda": ()}
 HEAD = "model: net.onnx\nsamples: net.npz\n"
@@ -70,3 +71,15 @@ def test_with_no_samples_int8_is_not_tried(project):
     said = edgeproof("cuda", "net.onnx", "--precision", "auto", "--out", "out")
     assert "int8: not possible: int8 needs real samples" in said
     assert stored("out")["precision"] == "fp16"
+
+
+def test_fp32_sums_are_tried_before_fp32(project):
+    rng = np.random.default_rng(0)
+    x, w = (np.float32(rng.uniform(0, 1, shape)) for shape in ((1, 512, 5, 6), (4, 512, 3, 3)))
+    save_model("net", "y = Conv(x, w)", {"w": w}, x=x)
+    write("net.yaml", f"{HEAD}outputs: {{y: {{gates: {{relative_l2: 0.0005}}}}}}\n")
+    said = edgeproof(
+        "android", "net.yaml", "--out", "out", "--on", "host-cpu", "--precision", "auto"
+    )
+    assert "fp16: fails" in said and "in fp16 with fp32 sums" in said
+    assert 'accumulate: "fp32"' in said and stored("out")["settings"]["accumulate"] == "fp32"

@@ -57,9 +57,21 @@ class _Chooser:
                 return self._choice(precision, ())
             if precision != "fp32" and (kept := self._mixed(precision, trial)):
                 return self._choice(precision, kept)
+            if precision == "fp16" and trial.is_inaccurate and (wide := self._with_wide_sums()):
+                return wide
         if not converted:
             raise refusals[-1]
         return self._choice(converted[-1], ())
+
+    def _with_wide_sums(self) -> Choice | None:
+        """LiteRT's GPU can add up in float32, and still store and move half the bytes."""
+        if self._stages.plan.target != "android":
+            return None
+        if self._stages.request.deployment.accumulate == "fp32":
+            return None
+        settings: dict[str, Any] = {"precision": "fp16", "accumulate": "fp32", "keep_high": ()}
+        trial = self._run("fp16 with fp32 sums", self._stages.with_deployment(**settings))
+        return None if trial.failed else Choice(settings, tuple(self._lines))
 
     def _choice(self, precision: Precision, kept: Sequence[str]) -> Choice:
         return Choice({"precision": precision, "keep_high": tuple(kept)}, tuple(self._lines))
@@ -71,8 +83,11 @@ class _Chooser:
         label: str = precision
         if kept:
             label += f" with {', '.join(kept) if len(kept) < 4 else plural(len(kept), 'node')} high"
+        return self._run(label, self._variant(precision, kept))
+
+    def _run(self, label: str, variant: Stages) -> Trial:
         log.info("Trying %s", label)
-        trial = self._bench.trial(self._variant(precision, kept))
+        trial = self._bench.trial(variant)
         verdict, placement = "passes", trial.placement
         for check in trial.failed[:1]:
             verdict = f"fails {check.gate} {number(check.value)}".rstrip()

@@ -40,6 +40,7 @@ def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -
         outputs=artifact.outputs,
         notes=artifact.notes,
         cost=artifact.cost,
+        guards=artifact.guards,
         placement=artifact.placement,
         versions=_versions(),
         warnings=(*plan.warnings, *samples.warnings),

@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from edgeproof.report import charts, cost, text, wording
+from edgeproof.report import charts, cost, guards, text, wording
 from edgeproof.report.model import Report
 
 _environment = Environment(
@@ -16,7 +16,7 @@ _environment = Environment(
     lstrip_blocks=True,
     finalize=lambda value: value if isinstance(value, Markup) else text.printable(value),
 )
-_environment.globals |= {"charts": charts, "cost": cost, "wording": wording}
+_environment.globals |= {"charts": charts, "cost": cost, "guards": guards, "wording": wording}
 _environment.filters |= {"number": text.number, "size": text.size}
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from edgeproof.checks.accuracy import OutputAccuracy
 from edgeproof.checks.gates import Check
-from edgeproof.contract import PlacedNode, Placement
+from edgeproof.contract import Guard, PlacedNode, Placement
 from edgeproof.errors import Finding
 from edgeproof.graph.cost import Costs
 from edgeproof.graph.ports import Port
@@ -134,6 +134,8 @@ class Report:
     """The same model in other conditions, such as each batch size. No gate reads them."""
     cost: Costs | None = None
     """What one inference costs, before and after the conversion."""
+    guards: tuple[Guard, ...] = ()
+    """Each guard against half precision that costs kernels, whether kept or left out."""
     placement: Placement
     mispredicted: tuple[PlacedNode, ...] = ()
     """The nodes that were observed elsewhere than predicted."""

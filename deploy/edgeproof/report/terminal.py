@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from edgeproof.checks.gates import Check
-from edgeproof.report import cost, wording
+from edgeproof.report import cost, guards, wording
 from edgeproof.report.model import Report
 from edgeproof.report.text import number, printable, size, table
 
@@ -36,6 +36,8 @@ def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:
     yield "Placement", wording.placement(report.placement) + cost.share(report.placement)
     if report.cost:
         yield "Cost", cost.summary(report.cost)
+    if report.guards:
+        yield "Guards", guards.summary(report.guards)
     if report.on:
         yield "Ran on", report.runtime
         yield "Against", f"{report.reference}; {report.samples.description}"

@@ -41,7 +41,10 @@ _Rules = dict[Node, Callable[[Node], Replacement]]
 
 @dataclass
 class _Norm:
-    """What `unit_mean_square` made: mean((x / peak)²) + (floor / peak)²."""
+    """What `unit_mean_square` made: mean((x / peak)²) + (floor / peak)².
+
+    For ReduceL2, `mean` is the sum or the mean alone.
+    """
 
     x: Value
     axes: Sequence[int]
@@ -56,6 +59,11 @@ class _Norm:
     @property
     def count(self) -> int:
         return math.prod(self.x.shape[axis] for axis in self.axes)
+
+    @property
+    def gain(self) -> float:
+        """How many times the root exceeds the root mean square."""
+        return math.sqrt(self.count) if self.mean.op == "ReduceSum" else 1
 
     @property
     def uncentred(self) -> Value | None:
@@ -95,12 +103,12 @@ def with_earned_guards(
         elif (most := bounds.magnitude(norm.x)) <= _MOST and fuses:
             rules |= _as_one_kernel(norm)
             verdicts[norm.peak] = norm.guard("bounds", f"no input can pass {most:.3g}", kept=False)
-        elif scale := _scale_for(norm.floor, most):
+        elif scale := _scale_for(norm.floor, most * norm.gain):
             rules |= _with_fixed_scale(norm, scale)
             verdicts[norm.peak] = norm.guard("bounds", f"no input can pass {most:.3g}", kept=False)
     unsettled = [norm for norm in norms if norm.peak not in verdicts]
     for norm, (least, most) in zip(unsettled, _measured(graph, unsettled, samples)):
-        scale = _scale_for(max(least / MARGIN, norm.floor), most * MARGIN)
+        scale = _scale_for(max(least / MARGIN, norm.floor), most * norm.gain * MARGIN)
         rules |= _with_fixed_scale(norm, scale) if scale else {}
         reason = (
             f"the samples run from {least:.3g} to {most:.3g}, and their squares "
@@ -124,24 +132,30 @@ def _norms(nodes: Iterable[Node]) -> list[_Norm]:
         if norm := _guarded(node):
             found.append(norm)
     for norm in found:
-        norm.results += _divisions(norm, readers)
+        norm.results += _divisions(norm, readers) if norm.mean.op == "Add" else ()
         norm.scalings += readers[norm.peak.outputs[0]]
     return found
 
 
-def _guarded(total: Node) -> _Norm | None:
-    mean = total.operands[0].made_by("ReduceMean") if total.op == "Add" else None
-    if not mean or not (unit := _squared_ratio(mean.operands[0])):
+def _guarded(root: Node) -> _Norm | None:
+    total = (
+        root.operands[0].made_by("Add", "ReduceMean", "ReduceSum") if root.op == "Sqrt" else None
+    )
+    mean = total.operands[0].made_by("ReduceMean") if total and total.op == "Add" else total
+    if not total or not mean or not (unit := _squared_ratio(mean.operands[0])):
         return None
-    (x, divisor), slack = unit.operands, _squared_ratio(total.operands[1])
+    x, divisor = unit.operands
     peak = divisor.made_by("Max")
     largest = peak and peak.operands[0].made_by("ReduceMax")
     magnitude = largest and largest.operands[0].made_by("Abs")
-    if not slack or not peak or not largest or not magnitude or magnitude.operands[0] is not x:
+    if not peak or not largest or not magnitude or magnitude.operands[0] is not x:
         return None
     floor, axes = number(peak.operands[1]), reduced_axes(mean)
-    fits = slack.operands[1] is divisor and number(slack.operands[0]) == floor
-    return _Norm(x, axes, floor, peak, total) if floor and fits else None
+    if total.op == "Add":
+        slack = _squared_ratio(total.operands[1])
+        if not slack or slack.operands[1] is not divisor or number(slack.operands[0]) != floor:
+            return None
+    return _Norm(x, axes, floor, peak, total) if floor and axes == reduced_axes(largest) else None
 
 
 def _squared_ratio(y: Value) -> Node | None:
@@ -197,7 +211,7 @@ def _with_fixed_scale(norm: _Norm, scale: float) -> _Rules:
 
     peak = constant(np.full((1,) * norm.x.rank, 1 / scale, norm.x.dtype))
     rules: _Rules = {norm.peak: lambda _: peak, **dict.fromkeys(norm.scalings, without_effect)}
-    if (norm.floor * scale) ** 2 < SMALLEST_HALF:
+    if norm.mean.op == "Add" and (norm.floor * scale) ** 2 < SMALLEST_HALF:
         rules[norm.mean] = lambda mean: op("Max", mean.outputs[0], SMALLEST_HALF)
     return rules
 
@@ -220,4 +234,4 @@ def _measured(
             found[:, 1] = np.maximum(found[:, 1], [seen[peak].max() for peak, _ in pairs])
     except InputError:
         return []
-    return [(float(least), float(most)) for least, most in found]
+    return [(float(least) / n.gain, float(most)) for n, (least, most) in zip(norms, found)]
