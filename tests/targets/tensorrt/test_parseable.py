@@ -53,6 +53,10 @@ CASES = {
     "narrowing cast": case("n = Cast<to=3>(x) y = Cast<to=1>(n)", x=np.int32([-129, 5, 300])),
     "pixels moved": case("t = Transpose(x) y = Cast<to=1>(t)", x=U8),
     "pixels made": case("a = Abs(x) y = Cast<to=2>(a)", x=(3, 7)),
+    "rectified integers": case("y = Relu(x)", "Relu", x=integers(np.int32, 9)),
+    "cubic sampling": case(
+        'y = GridSample<mode="cubic">(x, g)', "GridSample", x=(1, 2, 4, 5), g=(1, 3, 3, 2)
+    ),
     "int16": case("y = Add(a, a)", a=integers(np.int16, 9)),
     "uint32": case("y = Add(a, a)", a=integers(np.uint32, 9)),
     "float64": case("y = Sqrt(x) y1 = Identity(x)", x=np.float64([1, 2, 3])),
@@ -148,6 +152,31 @@ def test_defaults_that_the_parser_has_wrong_are_written_out(convert):
     converted = convert(*tiny_model(f"x = Trilu(u) {ROUND_TRIP}", u=(3, 3), weights=weights))
     written = [{a.name: a.i for a in node.attribute} for node in converted.proto.graph.node]
     assert written == [{"upper": 1}, {"axis": 1}, {"axis": 1}]
+
+
+@pytest.mark.parametrize("device", ["cuda", "orin-jp6"])
+def test_defaults_that_the_parser_misreads_go_unsaid(device, convert):
+    body = 'y = GridSample<mode="linear">(x, g) y1 = ScatterND<reduction="none">(x, i, u)'
+    model, feeds = tiny_model(body, x=(1, 2, 4, 5), g=(1, 3, 3, 2), i=[[0, 1]], u=(1, 4, 5))
+    converted = convert(model, feeds, device=device)
+    assert_same(converted.run(feeds), run_ort(model, feeds))
+    assert converted.operators == ["GridSample", "ScatterND"]
+    assert not any(node.attribute for node in converted.proto.graph.node)
+
+
+@pytest.mark.parametrize(("device", "takes_integers"), [("orin-jp5", False), ("orin-jp6", True)])
+def test_tensorrt_8_5_ranks_no_integers(device, takes_integers, convert):
+    body = """y = ArgMax<axis=1>(x) y1 = ArgMin<axis=1, select_last_index=1>(x) y2 = Sign(x)
+        y3, y4 = TopK(x, k) y5, y6 = TopK<largest=0, axis=0>(x, k)"""
+    x = np.int32([[2**24, 2**24 + 1, -5, 0], [7, -(2**30), 1 - 2**30, 7], [1, 2, 3, 4]])
+    model, feeds = tiny_model(body, x=x, weights={"k": [2]})
+    converted = convert(model, feeds, device=device)
+    assert_same(converted.run(feeds), run_ort(model, feeds))
+    graph = converted.proto.graph
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info)}
+    read = {types[n.input[0]] for n in graph.node if n.op_type in ("ArgMax", "Sign", "TopK")}
+    assert read == {onnx.TensorProto.INT32 if takes_integers else onnx.TensorProto.FLOAT}
+    assert_builds(converted.path)
 
 
 def test_every_node_that_nothing_mends_is_refused_at_once(convert):

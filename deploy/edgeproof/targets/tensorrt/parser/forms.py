@@ -1,10 +1,13 @@
 """Other spellings of a node, for what only TensorRT minds."""
 
+import math
+
 import numpy as np
 
-from edgeproof.graph import ops
+from edgeproof.graph import build, ops
 from edgeproof.graph.arguments import argument, reduced_axes
 from edgeproof.graph.build import op, typed_node
+from edgeproof.graph.decompose.forms import is_float, unsqueeze
 from edgeproof.graph.dispatch import Table
 from edgeproof.graph.families import QDQ
 from edgeproof.graph.ir import Node, Value, constant
@@ -20,6 +23,12 @@ _MISREAD_DEFAULTS = {
     "Trilu": ("upper",),
 }
 """The parser has defaults of its own for these: without `upper`, it takes the lower triangle."""
+_MISREAD_IF_GIVEN = {
+    "GridSample": ("mode", "linear"),
+    **dict.fromkeys(("ScatterElements", "ScatterND"), ("reduction", "none")),
+}
+"""Defaults that must go unsaid: "linear" is silently nearest, and "none" is refused before 10.9."""
+_MOST_COMPARISONS = 1 << 24
 
 
 def with_defaults(node: Node) -> Replacement:
@@ -27,6 +36,9 @@ def with_defaults(node: Node) -> Replacement:
         axes = constant(range(node.operands[1].shape[0]), node.operands[1].dtype)
         inputs = [*node.inputs[:3], axes, *node.inputs[4:]]
         return typed_node(node.op, inputs, node.attrs, node.outputs).outputs
+    if (said := _MISREAD_IF_GIVEN.get(node.op)) and node.attrs.get(said[0]) == said[1]:
+        attrs = {key: value for key, value in node.attrs.items() if key != said[0]}
+        return typed_node(node.op, node.inputs, attrs, node.outputs).outputs
     missing = [key for key in _MISREAD_DEFAULTS.get(node.op, ()) if key not in node.attrs]
     if not missing or not (definition := schema(node.op)):
         return None
@@ -68,3 +80,38 @@ def _floored_remainder(_: Node, a: Value, b: Value, *, fmod: int = 0) -> Value:
 @_respells("MatMul")
 def _vector_product(_: Node, a: Value, b: Value) -> Value | None:
     return op("Squeeze", op("Unsqueeze", a, [0]) @ b, [-2]) if a.rank == 1 else None
+
+
+@_respells("Relu")
+def _rectified_integers(_: Node, x: Value) -> Value | None:
+    return None if is_float(x) else op("Max", x, 0)
+
+
+@_respells("Sign")
+def _sign_of_integers(_: Node, x: Value) -> Value | None:
+    return None if is_float(x) else op("Min", x if x.dtype.kind == "u" else op("Max", x, -1), 1)
+
+
+@_respells("ArgMax")
+def _largest_integer(node: Node, x: Value, *, axis: int = 0, **_: int) -> Value | None:
+    """A cast to float32 would make large neighbours equal."""
+    if is_float(x):
+        return None
+    is_largest = op("Equal", x, ops.reduce("Max", x, [axis]))
+    return op("ArgMax", ops.cast(is_largest, np.float32), **node.attrs)
+
+
+@_respells("TopK")
+def _largest_integers(node: Node, x: Value, k: Value, *, axis: int = -1, **_: int) -> Replacement:
+    """Each integer stands as the number of those that are smaller, which float32 holds."""
+    axis %= x.rank
+    if is_float(x) or not x.is_static:
+        return None
+    keys = x
+    if x.dtype.itemsize > 2:
+        if math.prod(x.shape) * x.shape[axis] > _MOST_COMPARISONS:
+            return None
+        is_above = op("Greater", unsqueeze(x, axis + 1), unsqueeze(x, axis))
+        keys = ops.reduce("Sum", ops.cast(is_above, np.int32), [axis + 1], keep=False)
+    indices = build.ops("TopK", 2, ops.cast(keys, np.float32), k, **node.attrs)[1]
+    return [op("GatherElements", x, indices, axis=axis), indices]

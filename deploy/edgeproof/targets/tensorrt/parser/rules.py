@@ -75,7 +75,8 @@ _SIZING_INPUTS = {
     "Slice": (1, 2, 4),
 }
 _ONE_RESULT = {"MaxPool", "LayerNormalization"}
-_FLOAT_ONLY = {"MatMul", "Gemm", "Einsum", "PRelu", "Shrink", *_POOLS}
+_FLOAT_ONLY = {"MatMul", "Gemm", "Einsum", "PRelu", "Relu", "Shrink", *_POOLS}
+_FLOAT_ONLY_IN_8_5 = {"ArgMax", "ArgMin", "Sign", "TopK"}
 
 
 def is_plugin(node: Node) -> bool:
@@ -105,6 +106,15 @@ def _objections(node: Node, tensorrt: TensorRt) -> Iterator[str]:
         yield f"{name} has no {node.op}"
     elif tensorrt.release < _SINCE[node.op] or not schema(node.op, tensorrt.opset):
         yield f"{name} {tensorrt.version} has no {node.op} at opset {tensorrt.opset}"
+    # The parser knows the modes by their names before opset 20, and takes any other for nearest.
+    if node.op == "GridSample" and node.attrs.get("mode") == "cubic" and tensorrt.opset >= 20:
+        yield f"{name} has no GridSample with mode=cubic"
+    if (
+        node.op in _FLOAT_ONLY_IN_8_5
+        and tensorrt.release < (8, 6)
+        and not is_float(node.operands[0])
+    ):
+        yield f"{name} {tensorrt.version} has no {node.op} of {node.operands[0].dtype}"
     for limit in (*_limits(node), *_FORMS.get(node.op, lambda *_: ())(node, tensorrt.release)):
         yield f"{name} has no {node.op} {limit}"
 
