@@ -43,12 +43,16 @@ def tiny_model(body, *, opset=21, weights=None, outputs=None, **inputs):
     return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version), feeds
 
 
-def run_ort(model, feeds):
+def open_ort(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def run_ort(model, feeds):
+    session = open_ort(model)
     return dict(zip([port.name for port in model.graph.output], session.run(None, feeds)))
 
 

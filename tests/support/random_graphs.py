@@ -1,38 +1,63 @@
-"""Seeded random chains of layout-changing and computing operators, at ranks 0 to 6."""
+"""Seeded random chains of ordinary operators with random attributes, at ranks 0 to 6.
+
+For a long run, set RANDOM_GRAPHS to a range of seeds, such as 5000:7000.
+"""
 
 import math
+import os
 
 import numpy as np
 
-from tests.support.models import tiny_model
+from tests.support.models import open_ort, tiny_model
+from tests.support.random_steps import MAX_RANK, STEPS
 
-MAX_RANK, MAX_SIZE = 6, 3000
+MAX_SIZE = 3000
+NOISE, MOST_DRIFT = 1e-6, 4e-5
+"""Shares of a tensor's peak: what rounding may add at each step, and what that may grow to."""
 
 
-def random_graph(seed, length=10):
+def seeds(count):
+    return range(*map(int, os.environ.get("RANDOM_GRAPHS", str(count)).split(":")))
+
+
+def random_graph(seed, length=8):
     """A model, a sample for it, and its text."""
     chain = Chain(np.random.default_rng(seed))
-    while len(chain.values) <= length:
-        step = chain.pick(STEPS)
-        recent = chain.rng.random() < 0.85
-        step(chain, *(chain.values[-1] if recent else chain.pick(chain.values)))
-    names = [name for name, _ in chain.values[1:]]
+    while len(chain.results) <= length:
+        name = chain.results[-1] if chain.rng.random() < 0.85 else chain.pick(chain.results)
+        chain.attempt(chain.pick(STEPS), name)
+    names = chain.results[1:]
     unread = [name for name in names if name not in chain.read]
     outputs = list(dict.fromkeys([*unread, chain.pick(names)]))
     body = "\n".join(chain.lines)
-    model, feeds = tiny_model(body, weights=chain.weights, outputs=outputs, **chain.inputs)
-    shapes = {name: np.shape(v) for name, v in (chain.inputs | chain.weights).items()}
-    return model, feeds, f"{body}\n{shapes}\n{dict(chain.values)}"
+    weights, inputs = (
+        {name: chain.values[name] for name in sorted(chain.read) if name[0] == kind}
+        for kind in "cx"
+    )
+    model, feeds = tiny_model(body, weights=weights, outputs=outputs, **inputs)
+    shown = {
+        name: value.tolist() if name[0] == "c" and value.size < 13 else value.shape
+        for name, value in chain.values.items()
+        if name in chain.read or name in names
+    }
+    return model, feeds, f"{body}\n{shown}"
 
 
 class Chain:
+    """Inputs are named x0, x1 and so on, constants c0, and results t0.
+
+    ONNX Runtime runs each step as it is drawn, and again on values with some noise in them. A step
+    is kept if it is valid and rounding cannot change its result, as it can at a tie.
+    """
+
     def __init__(self, rng):
-        self.rng, self.lines, self.inputs, self.weights, self.read = rng, [], {}, {}, set()
+        self.rng, self.lines, self.read, self.values, self.noisy = rng, [], set(), {}, {}
+        self._pending, self._reads, self._count = [], set(), 0
         shape = ()
-        for _ in range(rng.integers(MAX_RANK + 1)):
+        for _ in range(self.pick([0, 1, 2, 2, 3, 3, 4, 4, 4, 4, 5, 5, 6, 6])):
             size = self.pick([1, 1, 2, 3, 4, 5, 6, 8])
             shape += (size if math.prod(shape) * size <= MAX_SIZE // 4 else 1,)
-        self.values = [(self.operand(shape, constant=False), shape)]
+        self.results = [self.operand(shape, constant=False)]
 
     def pick(self, options):
         return options[self.rng.integers(len(options))]
@@ -41,179 +66,63 @@ class Chain:
         count = self.rng.integers(1, min(len(shape), most) + 1)
         return self.rng.permutation(len(shape))[:count].tolist()
 
-    def constant(self, values):
-        self.weights[name := f"c{len(self.weights)}"] = values
-        return name
+    def signed(self, axes, shape):
+        """Each axis, counted from either end."""
+        return [axis - self.pick([0, len(shape)]) for axis in axes]
 
-    def ints(self, values):
-        return self.constant(np.array(values, np.int64))
+    def axis(self, shape):
+        return self.signed(self.axes(shape), shape)[0]
+
+    def constant(self, values):
+        return self._named("c", np.asarray(values))
+
+    def ints(self, values, *, constant=True):
+        return self._named("c" if constant else "x", np.array(values, np.int64))
 
     def operand(self, shape, *, constant=None, positive=False):
         draw = self.rng.uniform(0.5, 2, shape) if positive else self.rng.normal(size=shape)
-        values = np.asarray(draw, np.float32)
-        if constant or (constant is None and self.rng.random() < 0.5):
-            return self.constant(values)
-        self.inputs[name := f"x{len(self.inputs)}"] = values
-        return name
+        is_constant = constant or (constant is None and self.rng.random() < 0.5)
+        return self._named("c" if is_constant else "x", np.asarray(draw, np.float32))
 
-    def step(self, operator, *inputs, **attrs):
+    def step(self, operator, *inputs, results=1, **attrs):
+        """One result's name, or a list of several."""
         listed = ", ".join(f"{key}={value!r}".replace("'", '"') for key, value in attrs.items())
-        name = f"t{len(self.lines)}"
-        self.lines.append(f"{name} = {operator}{f'<{listed}>' * bool(attrs)}({', '.join(inputs)})")
-        self.read.update(inputs)
+        names = [self._named("t") for _ in range(results)]
+        call = f"{operator}{f'<{listed}>' * bool(attrs)}({', '.join(inputs)})"
+        self._pending.append(f"{', '.join(names)} = {call}")
+        self._reads.update(inputs)
+        return names if results > 1 else names[0]
+
+    def attempt(self, step, x):
+        self._pending, self._reads = [], set()
+        shape = self.values[x].shape
+        if len(shape) in step.ranks and (y := step(self, x, shape)) and self._is_sound(y):
+            self.lines += self._pending
+            self.read |= self._reads
+            self.results.append(y)
+
+    def _named(self, kind, value=None):
+        name, self._count = f"{kind}{self._count}", self._count + 1
+        if value is not None:
+            self.values[name] = value
         return name
 
-    def add(self, shape, operator, *inputs, **attrs):
-        if math.prod(shape) <= MAX_SIZE and len(shape) <= MAX_RANK:
-            self.values.append((self.step(operator, *inputs, **attrs), tuple(map(int, shape))))
-
-
-def reshape(g, x, shape):
-    new, left = [1] * g.rng.integers(math.prod(shape) > 1, MAX_RANK + 1), math.prod(shape)
-    for factor in range(2, left + 1):
-        while left % factor == 0:
-            new[g.rng.integers(len(new))] *= factor
-            left //= factor
-    g.add(new, "Reshape", x, g.ints(new))
-
-
-def transpose(g, x, shape):
-    if shape:
-        perm = g.rng.permutation(len(shape)).tolist()
-        g.add([shape[axis] for axis in perm], "Transpose", x, perm=perm)
-
-
-def slice_(g, x, shape):
-    if shape:
-        axes, new = g.axes(shape, 3), list(shape)
-        starts = [g.rng.integers(shape[axis]) for axis in axes]
-        steps = [g.pick([1, 1, 2, 3, -1, -2]) for _ in axes]
-        for axis, start, step in zip(axes, starts, steps):
-            new[axis] = len(range(shape[axis])[start::step])
-        ends = [np.sign(step) * (2**63 - 1) for step in steps]
-        g.add(new, "Slice", x, *map(g.ints, (starts, ends, axes, steps)))
-
-
-def arithmetic(g, x, shape):
-    own = [g.pick([size, size, 1]) if size > 1 else g.pick([1, 1, 3]) for size in shape]
-    own = g.pick([own, own, own[g.rng.integers(len(own) + 1) :], [2, *own]])
-    operator = g.pick(["Add", "Sub", "Mul", "Div", "Max", "Min"])
-    other = g.operand(own, positive=operator == "Div")
-    pair = (x, other) if operator == "Div" or g.rng.random() < 0.5 else (other, x)
-    g.add(np.broadcast_shapes(shape, own), operator, *pair)
-
-
-def rejoin(g, x, shape):
-    twins = [name for name, other in g.values if other == shape]
-    g.add(shape, g.pick(["Add", "Mul"]), x, g.step("Tanh", g.pick(twins)))
-
-
-def choose(g, x, shape):
-    own = [g.pick([size, 1]) for size in shape]
-    condition = g.step("Greater", g.operand(own, constant=False), g.operand(()))
-    g.add(shape, "Where", condition, x, g.operand(g.pick([own, shape, ()])))
-
-
-def unary(g, x, shape):
-    g.add(shape, g.pick(["Relu", "Tanh", "Sigmoid", "Abs", "Neg", "LeakyRelu", "Gelu"]), x)
-
-
-def singular(g, x, shape):
-    """Finite here, but not on the zeros that a GPU keeps beside the values."""
-    made = g.step(g.pick(["Log", "Reciprocal"]), g.operand(shape, constant=False, positive=True))
-    g.add(shape, "Add", x, made)
-
-
-def reduce(g, x, shape):
-    if shape:
-        axes, keep = g.axes(shape, 3), g.pick([0, 1])
-        new = [1 if a in axes else n for a, n in enumerate(shape) if keep or a not in axes]
-        g.add(new, f"Reduce{g.pick(['Sum', 'Mean', 'Max', 'Min'])}", x, g.ints(axes), keepdims=keep)
-
-
-def softmax(g, x, shape):
-    if shape:
-        g.add(shape, "Softmax", x, axis=g.axes(shape)[0] - g.pick([0, len(shape)]))
-
-
-def concat(g, x, shape):
-    if shape:
-        axis, extra = g.axes(shape)[0], g.pick([1, 2, 4])
-        own, new = list(shape), list(shape)
-        own[axis], new[axis] = extra, shape[axis] + extra
-        g.add(new, "Concat", *g.rng.permutation([x, g.operand(own)]), axis=axis)
-
-
-def pad(g, x, shape):
-    if shape:
-        mode, widths = (
-            g.pick(["constant", "constant", "reflect", "edge"]),
-            np.zeros((2, len(shape))),
-        )
-        for axis in g.axes(shape, 2):
-            widths[:, axis] = g.rng.integers(
-                min(shape[axis], 3) if mode == "reflect" else 3, size=2
-            )
-        fill = g.constant(np.float32(g.pick([0, 1.5])))
-        g.add(shape + widths.sum(0), "Pad", x, g.ints(widths.ravel()), fill, mode=mode)
-
-
-def repeat(g, x, shape):
-    counts = [g.pick([1, 1, 2]) for _ in shape]
-    if shape and g.rng.random() < 0.5:
-        g.add(np.multiply(shape, counts), "Tile", x, g.ints(counts))
-    else:
-        new = [g.pick([1, 2]), *(count if n == 1 else n for n, count in zip(shape, counts))]
-        g.add(new, "Expand", x, g.ints(new))
-
-
-def gather(g, x, shape):
-    if shape:
-        axis, own = g.axes(shape)[0], g.pick([(), (3,), (2, 2)])
-        picks = g.rng.integers(-shape[axis], shape[axis], own)
-        if g.rng.random() < 0.5:
-            indices = g.ints(picks)
-        else:
-            g.inputs[indices := f"x{len(g.inputs)}"] = np.array(picks)
-        g.add((*shape[:axis], *own, *shape[axis + 1 :]), "Gather", x, indices, axis=axis)
-
-
-def matmul(g, x, shape):
-    if len(shape) > 1:
-        batch, width = g.pick([(), [g.pick([n, 1]) for n in shape[:-2]]]), g.pick([1, 3, 4])
-        if g.rng.random() < 0.7:
-            g.add((*shape[:-1], width), "MatMul", x, g.operand((*batch, shape[-1], width)))
-        else:
-            left = g.operand((*batch, width, shape[-2]))
-            g.add((*shape[:-2], width, shape[-1]), "MatMul", left, x)
-
-
-def window(g, x, shape):
-    if len(shape) not in (3, 4, 5):
-        return
-    operator = g.pick(["Conv", "Conv", "ConvTranspose", "MaxPool", "AveragePool"])
-    sizes = np.array(shape[2:])
-    kernel, strides = (g.rng.integers(1, top, len(sizes)) for top in (4, 3))
-    pads = g.rng.integers(kernel, size=(2, len(sizes)))
-    attrs = {"kernel_shape": kernel, "strides": strides, "pads": pads.ravel()}
-    attrs = {key: value.tolist() for key, value in attrs.items()}
-    if operator == "ConvTranspose":
-        counts = (sizes - 1) * strides + kernel - pads.sum(0)
-    else:
-        counts = (sizes + pads.sum(0) - kernel) // strides + 1
-    if counts.min() < 1:
-        return
-    if "Pool" in operator:
-        extra = {"count_include_pad": g.pick([0, 1])} if operator == "AveragePool" else {}
-        g.add((*shape[:2], *counts), operator, x, **attrs, **extra)
-        return
-    group = g.pick([n for n in (1, 1, 2, shape[1]) if shape[1] % n == 0])
-    filters = group * g.pick([1, 2, 3])
-    sides = (filters, shape[1] // group) if operator == "Conv" else (shape[1], filters // group)
-    fixed = g.rng.random() < 0.85
-    weights, bias = (g.operand(own, constant=fixed) for own in ((*sides, *kernel), (filters,)))
-    g.add((shape[0], filters, *counts), operator, x, weights, bias, group=group, **attrs)
-
-
-STEPS = [reshape, reshape, transpose, transpose, slice_, arithmetic, arithmetic, rejoin, choose]
-STEPS += [unary, singular, reduce, softmax, concat, pad, repeat, gather, matmul, window, window]
+    def _is_sound(self, y):
+        given = {name: self.values[name] for name in sorted(self._reads & self.values.keys())}
+        try:
+            session = open_ort(tiny_model("\n".join(self._pending), outputs=[y], **given)[0])
+            noisy = {name: self.noisy.get(name, value) for name, value in given.items()}
+            (exact,), (drifted,) = (session.run(None, feeds) for feeds in (given, noisy))
+        except Exception:  # ONNX Runtime's errors have no common base.
+            return False
+        if not 0 < exact.size <= MAX_SIZE or exact.ndim > MAX_RANK:
+            return False
+        if list(exact.shape) != session.get_outputs()[0].shape:  # It disagrees with ONNX.
+            return False
+        peak = np.abs(exact).max()
+        if not 1e-2 < peak < 1e3 or not np.abs(drifted - exact).max() <= MOST_DRIFT * peak:
+            return False
+        self.values[y] = exact
+        noise = self.rng.normal(size=exact.shape) * NOISE * peak
+        self.noisy[y] = np.asarray(drifted + noise, np.float32)
+        return True

@@ -8,6 +8,7 @@ import pytest
 
 from edgeproof.profile.dla import Dla
 from tests.support.models import run_ort, tiny_model
+from tests.support.random_graphs import random_graph, seeds
 from tests.targets.dla.converting import ORIN, checked
 
 SMALL = Dla(size=24, conv_kernel=4, conv_stride=2, conv_pad=3, pool_kernel=3, nearest_scale=3)
@@ -85,3 +86,10 @@ def random_model(seed):
 def test_values_survive_at_rank_4(seed, tmp_path):
     device = ORIN.model_copy(update={"dla": SMALL}) if seed % 2 else ORIN
     assert checked(*random_model(seed), tmp_path, device=device).ranks == {4}
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+def test_any_ordinary_graph_stays_right(seed, tmp_path):
+    model, feeds, text = random_graph(seed)
+    print(text)
+    checked(model, feeds, tmp_path)

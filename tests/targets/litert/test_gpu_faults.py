@@ -74,6 +74,13 @@ HAZARDS = {
         "y = Pad(x, pads, fill)",
         tensors({"pads": [1, 0, 1, 0, 0, 0, 2, 0], "fill": 1.5}, x=(2, 3, 3, 2)),
     ),
+    "pad_of_a_batch_of_one": (
+        "y = Pad(x, pads, fill) y1 = Pad(x, batch)",
+        tensors(
+            {"pads": [1, 0, 1, 0, 2, 0, 0, 1], "batch": [0, 0, 0, 0, 1, 0, 0, 0], "fill": -2.0},
+            x=(1, 2, 4, 3),
+        ),
+    ),
     "pad_at_rank_3": ("y = Pad(x, pads)", tensors({"pads": [0, 1, 0, 0, 0, 2]}, x=(2, 3, 4))),
     "output_that_is_read": (
         "y = MatMul(x, w) y1 = Add(y, c)",

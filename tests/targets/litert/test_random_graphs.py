@@ -1,14 +1,10 @@
-"""Set RANDOM_GRAPHS=2000 for a long run."""
-
-import os
-
 import pytest
 
 from tests.support.android import Converted
-from tests.support.random_graphs import random_graph
+from tests.support.random_graphs import random_graph, seeds
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", 30))))
+@pytest.mark.parametrize("seed", seeds(24))
 def test_a_random_graph_is_right_on_the_cpu_and_on_the_delegate(seed, gpu_runner, tmp_path):
     model, feeds, text = random_graph(seed)
     print(text)

@@ -89,10 +89,12 @@ def _phase_kernel(w: Value, moves: list[Window], group: int) -> Value:
         w = ops.pad(w, {axis: (0, taps * window.stride - window.extent)})
         split += [taps, window.stride]
     inputs, outputs = w.shape[0] // group, w.shape[1]
-    w = ops.reshape(w, [group, inputs, outputs, *split])
-    tap_axes, phase_axes = range(3, w.rank, 2), range(4, w.rank, 2)
-    w = ops.transpose(flip(w, *tap_axes), [0, 2, *phase_axes, 1, *tap_axes])
-    return ops.reshape(w, [group * outputs * math.prod(split[1::2]), inputs, *split[::2]])
+    # In two steps, as a volume would need nine axes for one, and TensorRT has eight.
+    w = ops.reshape(w, [group * inputs, outputs, *split])
+    tap_axes, phase_axes = range(2, w.rank, 2), range(3, w.rank, 2)
+    w = ops.transpose(flip(w, *tap_axes), [0, 1, *phase_axes, *tap_axes])
+    w = ops.reshape(w, [group, inputs, outputs * math.prod(split[1::2]), -1])
+    return ops.reshape(ops.transpose(w, [0, 2, 1, 3]), [-1, inputs, *split[::2]])
 
 
 def _dilate(x: Value, axis: int, factor: int) -> Value:

@@ -117,8 +117,10 @@ def native_pad(b: Builder, x: Tensor, widths: Mapping[int, Sequence[int]], fill:
     shape = tuple(size + sum(width) for size, width in zip(x.shape, pads))
     if shape == x.shape:
         return x
-    if any(pads[0]) and any(map(any, pads[1:])):  # The delegate loses the fill if both change.
-        return native_pad(b, native_pad(b, x, {**widths, 0: (0, 0)}, fill), {0: pads[0]}, fill)
+    if any(pads[0]) and x.shape[0] == 1:
+        # The delegate repeats a batch of one in place of the fill, so add rows and regroup them.
+        x = native_pad(b, x, {**widths, 0: (0, 0)}, fill)
+        return b.emit_reshape(native_pad(b, x, {1: [n * shape[1] for n in pads[0]]}, fill), shape)
     if fill is None:
         return b.emit("MIRROR_PAD", x, b.ints(pads), shape=shape)
     if fill == 0:
