@@ -1,7 +1,7 @@
 """What the host and a phone share of LiteRT: its constants, and the meaning of its log."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgeproof_runners.base import Delegation, Job
 
@@ -42,6 +42,11 @@ _COMPLAINT = re.compile(
 class Adapter:
     name: str
     software: bool
+    """True too of one that we do not know, whose times are then no latency."""
+    description: str = "a software GPU"
+
+
+UNKNOWN_ADAPTER = Adapter("an unnamed adapter", True, "which is not known to be hardware")
 
 
 def gpu_mode(job: Job) -> str:
@@ -54,7 +59,11 @@ def gpu_mode(job: Job) -> str:
 def adapter(log: str) -> Adapter | None:
     """The GPU that the WebGPU back end chose. Other back ends do not say."""
     match = re.search(r"Selected adapter: (.*), arch=.*adapterType=(.*)", log)
-    return Adapter(match[1], software="CPU" in match[2]) if match else None
+    if not match:
+        return None
+    if re.search("Discrete|Integrated", match[2]):
+        return Adapter(match[1], software=False, description="")
+    return Adapter(match[1], True) if "CPU" in match[2] else replace(UNKNOWN_ADAPTER, name=match[1])
 
 
 def rejections(log: str) -> tuple[tuple[str, str], ...]:

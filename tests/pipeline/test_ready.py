@@ -1,11 +1,13 @@
 """A profile that names another tool's file, in place of our conversion."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from tests.runners import tiny_tflite as tiny
 from tests.support.commands import edgeproof, save_model, stored, write
 from tests.support.models import tiny_model
 
@@ -49,3 +51,22 @@ def test_tensors_of_one_size_are_paired_by_name_and_never_by_a_guess():
 def test_a_file_with_another_interface_is_exit_2(inputs, message):
     save_model("net", "y = Relu(x)")
     assert message in check("y = Add(x, x)", ["y"], 2, **inputs)
+
+
+def check_written(body, status, place, signatures=("serving_default",)):
+    save_model("net", "y = Abs(x)", x=(1, 4))
+    tiny.write(Path("other.tflite"), body, signatures)
+    write("net.yaml", "model: net.onnx\ntargets: {android: {converted: other.tflite}}")
+    return edgeproof("android", "net.yaml", "--on", place, status=status)
+
+
+@pytest.mark.parametrize(("keys", "message"), [((), "no signature"), ("ab", "2 signatures (a, b)")])
+def test_a_file_without_exactly_one_signature_is_exit_2(keys, message):
+    assert message in check_written(tiny.third, 2, "host-cpu", keys)
+    assert message in edgeproof("compare", "other.tflite", "other.tflite", status=2)
+
+
+@pytest.mark.usefixtures("gpu_runner")
+def test_a_file_that_kills_litert_is_exit_3_with_its_last_words():
+    said = check_written(tiny.computed_bias, 3, "host")
+    assert re.search(r"LiteRT crashed \(.+\)\n +\S", said)

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from edgeproof_runners import litert
 from edgeproof_runners.base import DeviceError
 from edgeproof_runners.host import HostRunner, vulkan
 from tests.runners import tiny_tflite as tiny
@@ -65,6 +66,27 @@ def test_only_real_hardware_gives_a_latency(cpu_runner, gpu_runner, tiny_job):
     assert (on_gpu.timings is None) == on_gpu.state["software_gpu"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "is_hardware"),
+    [("Discrete GPU", True), ("IntegratedGPU", True), ("Unknown", False), (None, False)],
+)
+def test_an_adapter_that_we_do_not_know_gives_no_latency(
+    gpu_runner, tiny_job, monkeypatch, kind, is_hardware
+):
+    log = f"Selected adapter: Acme, arch=x, backend=Vulkan, adapterType={kind}" if kind else ""
+    adapter = litert.adapter(log)
+    monkeypatch.setattr(litert, "adapter", lambda _: adapter)
+    monkeypatch.setattr(gpu_runner._living_child(), "adapter", adapter)
+    measurement = gpu_runner.run(tiny_job(tiny.third, runs=2))
+    assert (measurement.timings is not None) == is_hardware
+    assert ("not known to be hardware" in measurement.runtime) != is_hardware
+
+
+def test_a_run_waits_for_a_slow_gpu(gpu_runner, tiny_job):
+    gpu_runner.run(tiny_job(tiny.third))
+    assert "Benchmark mode is enabled" in gpu_runner._child.log
+
+
 def test_without_a_driver_it_runs_on_the_cpu_and_observes_nothing(tiny_job, monkeypatch):
     absent = vulkan.Driver(environment={"VK_DRIVER_FILES": "/nowhere.json"})
     monkeypatch.setattr(vulkan, "drivers", lambda: [absent])
@@ -92,14 +114,8 @@ def test_a_damaged_file_is_named(request, tiny_job, runner):
 
 
 def test_a_crash_in_the_delegate_is_reported_and_the_next_job_runs(gpu_runner, tiny_job):
-    def computed_bias(g):
-        x = g.input("x")
-        bias = g.op("RESHAPE", x, g.constant([4], "int32"), shape=(4,))
-        options = tiny.schema.FullyConnectedOptionsT()
-        g.returns(g.op("FULLY_CONNECTED", x, g.constant(np.eye(4)), bias, options=options))
-
     with pytest.raises(DeviceError, match="LiteRT crashed"):
-        gpu_runner.run(tiny_job(computed_bias))
+        gpu_runner.run(tiny_job(tiny.computed_bias))
     assert gpu_runner.run(tiny_job(tiny.third)).delegation.accelerated == 2
 
 

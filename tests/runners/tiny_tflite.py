@@ -61,7 +61,7 @@ class Subgraph:
         return self.index
 
 
-def write(path: Path, body) -> Path:
+def write(path: Path, body, signatures=("serving_default",)) -> Path:
     """Write the model that `body` builds in the main subgraph."""
     model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()])
     main = Subgraph(model)
@@ -70,7 +70,7 @@ def write(path: Path, body) -> Path:
         [schema.TensorMapT(main.proto.tensors[i].name, i) for i in side]
         for side in (main.proto.inputs, main.proto.outputs)
     )
-    model.signatureDefs = [schema.SignatureDefT(inputs, outputs, "serving_default")]
+    model.signatureDefs = [schema.SignatureDefT(inputs, outputs, key) for key in signatures]
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     path.write_bytes(builder.Output())
@@ -90,6 +90,14 @@ def partly_rejected(g: Subgraph) -> None:
 
 def wholly_rejected(g: Subgraph) -> None:
     g.returns(g.op("RELU_0_TO_1", g.input("x"), name="y"))
+
+
+def computed_bias(g: Subgraph) -> None:
+    """The GPU delegate aborts on it."""
+    x = g.input("x")
+    bias = g.op("RESHAPE", x, g.constant([4], "int32"), shape=(4,))
+    options = schema.FullyConnectedOptionsT()
+    g.returns(g.op("FULLY_CONNECTED", x, g.constant(np.eye(4)), bias, options=options))
 
 
 def _positives(g: Subgraph) -> int:

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from edgeproof.contract import Request
+from edgeproof.graph.ports import encoded, omitted
 from edgeproof.profile.device import Device
 from edgeproof.profile.model import Deployment
 from edgeproof.targets.litert import android
@@ -26,14 +27,17 @@ class Converted:
 
     def run(self, runner):
         """The outputs in the source's form, and the placement that the runtime reported."""
-        sample = {port.name: port.encode(self.feeds[port.name]) for port in self.artifact.inputs}
+        sample = encoded(self.feeds, self.artifact.inputs)
         scratch = Path(tempfile.mkdtemp(dir=self.folder))
         measured = runner.run(Job(self.artifact.path, [sample], scratch, self.precision))
-        outputs = {p.name: p.decode(measured.outputs[0][p.name]) for p in self.artifact.outputs}
+        outputs = self._decoded(measured.outputs[0])
         if measured.host_outputs:
-            on_cpu = measured.host_outputs[0]
-            self.on_cpu = {p.name: p.decode(on_cpu[p.name]) for p in self.artifact.outputs}
+            self.on_cpu = self._decoded(measured.host_outputs[0])
         return outputs, android.observe(self.artifact, measured)
+
+    def _decoded(self, outputs):
+        outputs = outputs | omitted(self.artifact.outputs)
+        return {port.name: port.decode(outputs[port.name]) for port in self.artifact.outputs}
 
     def check(self, gpu_runner):
         """Wholly on the delegate, as predicted, and right both there and on the CPU."""

@@ -69,14 +69,24 @@ def _with_constants(model, feeds):
 def _verdict(model, feeds, expected, runner, folder):
     try:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            actual, placement = Converted(model, feeds, scratch).run(runner)
+            converted = Converted(model, feeds, scratch)
+            actual, placement = converted.run(runner)
     except InputError:
         return REFUSED
+    if converted.operators["LOG"] and placement.evidence == "predicted":
+        actual = {name: _where_promised(actual[name], expected[name], feeds) for name in expected}
     if all(_matches(actual[name], want) for name, want in expected.items()):
         return ON_THE_CPU if placement.fallback_nodes else PASSED
     arrays = [x for x in (*feeds.values(), *expected.values()) if x.dtype.kind == "f"]
     is_finite = all(np.isfinite(x).all() for x in arrays)
     return NOT_FINITE if placement.evidence == "observed" and not is_finite else WRONG
+
+
+def _where_promised(actual, expected, feeds):
+    """The CPU's logarithm of infinity or NaN is about 88 on some processors."""
+    x = next(iter(feeds.values()))
+    is_elementwise = len(feeds) == 1 and x.shape == actual.shape == expected.shape
+    return np.where(np.isfinite(x), actual, expected) if is_elementwise else actual
 
 
 def _matches(actual, expected):

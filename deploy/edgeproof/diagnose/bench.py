@@ -9,7 +9,7 @@ import numpy as np
 
 from edgeproof.checks import metrics
 from edgeproof.checks.accuracy import decoded
-from edgeproof.checks.gates import Check, accuracy_checks, placement_checks
+from edgeproof.checks.gates import Check, accuracy_checks
 from edgeproof.checks.limits import DEFAULTS, NOISE, grade_of
 from edgeproof.checks.metrics import Array
 from edgeproof.checks.pixels import as_seen
@@ -95,7 +95,7 @@ class Bench:
             accuracy = stages.accuracy(artifact, expected, run.outputs)
             checks = accuracy_checks(accuracy, stages.profile, deployment)
             yardstick = _yardstick(checks, grade_of(deployment, stages.reference.is_quantized))
-            checks += placement_checks(placement, deployment.gates)
+            checks += stages.placement_checks(placement)
 
             def error(outputs: Sequence[Arrays], index: int) -> float:
                 want = expected[index]

@@ -1,5 +1,6 @@
 """How an input or output of the converted model maps to the source model's."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,8 @@ class Port:
     """Whether the source's axis 1 was moved to the end."""
     normalization: Normalization | None = None
     """Set where the converted model takes raw pixels."""
+    omitted: bool = False
+    """Whether the file leaves it out, as it has no elements."""
 
     @property
     def channel_axis(self) -> int:
@@ -72,6 +75,16 @@ class Port:
             factor, offset = self.normalization.affine(self.channel_axis, array.ndim)
             array = array * factor + offset
         return np.asarray(array, self.source_dtype, order="C")
+
+
+def encoded(sample: Mapping[str, NDArray[Any]], ports: Iterable[Port]) -> dict[str, NDArray[Any]]:
+    """What the file takes for one of the source's samples."""
+    return {port.name: port.encode(sample[port.name]) for port in ports if not port.omitted}
+
+
+def omitted(ports: Iterable[Port]) -> dict[str, NDArray[Any]]:
+    """The empty arrays that the file does not return."""
+    return {p.name: _fit(np.empty(0, p.dtype), p.shape) for p in ports if p.omitted}
 
 
 def _fit(array: NDArray[Any], shape: Shape) -> NDArray[Any]:

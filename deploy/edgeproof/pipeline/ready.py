@@ -109,12 +109,14 @@ def tflite_interface(path: Path) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         interpreter = Interpreter(str(path))
     except (ValueError, RuntimeError) as error:
         raise InputError(f"{path} is not a .tflite file that LiteRT can load: {error}") from error
-    if signatures := interpreter.get_signature_list():
-        signature = interpreter.get_signature_runner(next(iter(signatures)))
-        sides = [signature.get_input_details(), signature.get_output_details()]
-    else:
-        lists = (interpreter.get_input_details(), interpreter.get_output_details())
-        sides = [{tensor["name"]: tensor for tensor in side} for side in lists]
+    if len(keys := list(interpreter.get_signature_list())) != 1:
+        has = f"{len(keys)} signatures ({', '.join(keys)})" if keys else "no signature"
+        raise InputError(
+            f"{path} has {has}, and a file is checked through its one signature\n"
+            "  Convert the model again with exactly one."
+        )
+    signature = interpreter.get_signature_runner()
+    sides = [signature.get_input_details(), signature.get_output_details()]
     inputs, outputs = (
         {k: Tensor(np.dtype(t["dtype"]).name, tuple(t["shape"].tolist())) for k, t in side.items()}
         for side in sides

@@ -15,12 +15,14 @@ from edgeproof.checks.accuracy import OutputAccuracy, decoded, measure_accuracy
 from edgeproof.checks.gates import Check, accuracy_checks, latency_checks, placement_checks
 from edgeproof.checks.limits import grade_of
 from edgeproof.checks.pixels import as_seen, ruined_inputs
+from edgeproof.checks.placement import implied_checks
 from edgeproof.checks.reference import Reference
 from edgeproof.checks.ties import TieBreaker, choices_of
 from edgeproof.checks.traits import Traits
 from edgeproof.contract import Artifact, Placement, Request
 from edgeproof.errors import Finding, InputError
 from edgeproof.graph.ir import Graph
+from edgeproof.graph.ports import encoded, omitted
 from edgeproof.pipeline.devices import open_runners
 from edgeproof.pipeline.plan import Plan, where
 from edgeproof.pipeline.ready import ReadyFile, adopt
@@ -125,14 +127,13 @@ class Stages:
             "Running on %s", plan.request.device.name if plan.place == "device" else "this host"
         )
         scratch.mkdir(parents=True, exist_ok=True)
-        encoded = (
-            {port.name: port.encode(sample[port.name]) for port in artifact.inputs}
-            for sample in (self.samples if samples is None else samples)
+        feeds = (
+            encoded(x, artifact.inputs) for x in (self.samples if samples is None else samples)
         )
         warmup, runs = (deployment.warmup, deployment.runs) if timed else (0, 0)
         job = Job(
             artifact.path,
-            encoded,
+            feeds,
             scratch,
             deployment.precision,
             warmup,
@@ -141,7 +142,8 @@ class Stages:
             fallback=frozenset(n.name for n in artifact.placement.nodes if not n.accelerated),
             times_only=times_only,
         )
-        return artifact.run(runner, job) if isinstance(artifact, ReadyFile) else runner.run(job)
+        run = artifact.run(runner, job) if isinstance(artifact, ReadyFile) else runner.run(job)
+        return _restored(run, empty, scratch) if (empty := omitted(artifact.outputs)) else run
 
     def expect(self, artifact: Artifact, scratch: Path) -> Sequence[Arrays]:
         """The source model's outputs for every sample."""
@@ -197,15 +199,24 @@ class Stages:
         on_device = self.plan.place == "device"
         why_not = "the runtime gave no real latency" if on_device else "it needs the device"
         timings = measurement.timings if on_device else None
+        # An output that is empty by its shape has no values that could go unchecked.
+        vacuous = {("values", name) for name in omitted(artifact.outputs)}
+        gated = accuracy_checks(accuracy, self.profile, deployment)
         checks = (
-            *accuracy_checks(accuracy, self.profile, deployment),
-            *placement_checks(placement, deployment.gates),
+            *(check for check in gated if (check.gate, check.output) not in vacuous),
+            *self.placement_checks(placement),
             *latency_checks(timings, deployment.gates, why_not=why_not),
         )
         is_known = artifact.ranges_measured and not self.profile.calibration
         notes = () if is_known else self._overflows()
         notes += tuple(ruined_inputs(self.samples.read(0), artifact.inputs))
         return Evidence(measurement, expected, placement, accuracy, checks, notes)
+
+    def placement_checks(self, placement: Placement) -> list[Check]:
+        deployment = self.request.deployment
+        strict = self.plan.options.strict and self.plan.place != "host-cpu"
+        implied = implied_checks(placement, deployment, strict=strict)
+        return [*placement_checks(placement, deployment.gates), *implied]
 
     def _overflows(self) -> tuple[Finding, ...]:
         """The nodes that the user's samples drive past half precision's range."""
@@ -228,3 +239,13 @@ class Stages:
                 except InputError as error:
                     raise InputError(f"{where(self.plan.path, section, name)}: {error}") from None
         check_names(self.source, self.profile)
+
+
+def _restored(run: Measurement, empty: Arrays, scratch: Path) -> Measurement:
+    """With the empty outputs that the file leaves out."""
+    host = run.host_outputs
+    return replace(
+        run,
+        outputs=Spool(scratch / "restored", (y | empty for y in run.outputs)),
+        host_outputs=host and Spool(scratch / "restored-host", (y | empty for y in host)),
+    )

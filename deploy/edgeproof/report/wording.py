@@ -103,6 +103,8 @@ def speed_ups(report: Report) -> list[str]:
 
 def port(mapped: Port) -> str:
     """The converted model's form, and the source's where that differs."""
+    if mapped.omitted:
+        return f"left out (source: {_tensor(mapped.source_dtype, mapped.source_shape)})"
     source, form = (
         _tensor(mapped.source_dtype, mapped.source_shape),
         _tensor(mapped.dtype, mapped.shape),

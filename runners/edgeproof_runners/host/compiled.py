@@ -22,8 +22,8 @@ _FOLDER = Path(ai_edge_litert.__file__).parent
 _RUNTIME_LIBRARY_DIR, _STRING = 22, 8
 _READ, _WRITE = 0, 1
 _TIMED_OUT = 7
-# WebGPU's readback soon gives up on a slow GPU. This has the run itself wait a minute first.
-_WAIT_IN_RUN = "wait_type = 1\n"
+# WebGPU's readback soon gives up on a slow GPU. Each of these has the run itself wait a minute.
+_WAIT_IN_RUN = "wait_type = 1\nbenchmark_mode = true\n"
 
 
 class LiteRtError(RuntimeError):

@@ -89,12 +89,14 @@ class HostRunner:
     def _delegated(
         self, job: Job, samples: Spool, child: LiteRtProcess, seen: Delegation, compile_ms: float
     ) -> Measurement:
-        adapter = child.adapter or litert.Adapter("this host's GPU", software=False)
+        adapter = child.adapter or litert.UNKNOWN_ADAPTER
         chosen = _affordable(job, samples) if adapter.software and job.loop else samples
         outputs = self._outputs(chosen, job.scratch / "outputs")
         times = None if adapter.software else self._times(job, samples)
         return Measurement(
-            _runtime(f"GPU delegate on {adapter.name}" + ", a software GPU" * adapter.software),
+            _runtime(
+                f"GPU delegate on {adapter.name}" + f", {adapter.description}" * adapter.software
+            ),
             outputs,
             times and replace(times, compile_ms=compile_ms),
             replace(seen, rejections=litert.rejections(child.log)),

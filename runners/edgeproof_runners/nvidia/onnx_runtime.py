@@ -49,7 +49,7 @@ def measure(job: Job, provider: Provider, *, timed: bool = True) -> Measurement:
     samples = iter(job.samples)
     first = next(samples)
     outputs = Spool(job.scratch / "outputs", [_run(session, first)])
-    delegation = None if provider == "CPU" else _delegation(job, session.end_profiling())
+    delegation = None if provider == "CPU" else _delegation(job, session.end_profiling(), provider)
     for sample in samples:
         outputs.append(_run(session, sample))
     timings, others = None, {}
@@ -153,15 +153,23 @@ def _times(job: Job, run: Callable[[], object]) -> tuple[float, ...]:
     return tuple(times[job.warmup :])
 
 
-def _delegation(job: Job, profile: str) -> Delegation:
+def _delegation(job: Job, profile: str, wanted: Provider) -> Delegation:
+    """A node that another provider ran has fallen back, even if that is CUDA's."""
     events = json.loads(Path(profile).read_bytes())
-    kernels = [event for event in events if "provider" in event.get("args", {})]
-    on_cpu = [event["args"]["provider"] == "CPUExecutionProvider" for event in kernels]
-    if on_cpu and all(on_cpu):
+    ran = [
+        (event["name"].removesuffix("_kernel_time"), provider.removesuffix("ExecutionProvider"))
+        for event in events
+        if (provider := event.get("args", {}).get("provider"))
+        and not event["args"].get("op_name", "").startswith("Memcpy")
+    ]
+    if ran and all(provider == "CPU" for _, provider in ran):
         raise DeviceError("ONNX Runtime put every node on the CPU, so the GPU was not measured")
-    left = {event["name"].removesuffix("_kernel_time") for event, c in zip(kernels, on_cpu) if c}
+    is_off = [provider != wanted for _, provider in ran]
+    partitions = sum(before and not now for before, now in zip([True, *is_off], is_off))
+    left = {name: provider for name, provider in ran if provider != wanted}
     nodes = Model.read(job.model).nodes
-    accelerated = frozenset(nodes) - left
-    partitions = sum(before and not now for before, now in zip([True, *on_cpu], on_cpu))
-    reasons = tuple((name, "ONNX Runtime left it on the CPU") for name in nodes if name in left)
-    return Delegation(len(nodes), len(accelerated), partitions, accelerated, reasons)
+    accelerated = frozenset(nodes).difference(left) if partitions or not left else frozenset()
+    reasons = tuple((name, f"ONNX Runtime gave it to its {p} provider") for name, p in left.items())
+    # A kernel that stands for several nodes has a name of its own, so `left` can hold more.
+    count = max(min(len(accelerated), len(nodes) - len(left)), 0)
+    return Delegation(len(nodes), count, partitions, accelerated, reasons)

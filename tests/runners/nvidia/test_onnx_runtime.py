@@ -36,7 +36,7 @@ def test_the_cpu_package_says_how_to_get_the_other(onnx_job, monkeypatch):
 
 @pytest.fixture
 def asked_providers(monkeypatch):
-    """The real CPU session, whose profile says that all but Sin ran on the provider asked for."""
+    """The real CPU session, whose profile puts Sin on the second provider."""
     asked = []
 
     class Session(ort.InferenceSession):
@@ -57,15 +57,15 @@ def asked_providers(monkeypatch):
             with open(path := super().end_profiling(), "r+") as file:  # noqa: PTH123
                 events = json.load(file)
                 for details in (event.get("args", {}) for event in events):
-                    if "provider" in details and details["op_name"] != "Sin":
-                        details["provider"] = asked[0][0]
+                    if "provider" in details:
+                        details["provider"] = asked[details["op_name"] == "Sin"][0]
                 file.seek(0), file.truncate(), json.dump(events, file)
             return path
 
     to_value = ort.OrtValue.ortvalue_from_numpy
     monkeypatch.setattr(ort, "InferenceSession", Session)
     monkeypatch.setattr(ort, "preload_dlls", lambda: None)
-    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(ort, "get_available_providers", ort.get_all_providers)
     monkeypatch.setattr(ort.OrtValue, "ortvalue_from_numpy", lambda array, *_: to_value(array))
     return asked
 
@@ -78,6 +78,17 @@ def test_nodes_left_on_the_cpu_are_named(asked_providers, onnx_job):
     seen = result.delegation
     assert (seen.accelerated_nodes, seen.partitions) == ({"/a", "/y"}, 2)
     assert len(result.timings.total_ms) == len(result.timings.compute_ms) == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "counts"), [("a = Neg(x) y = Sin(a)", (1, 1)), ("y = Sin(x)", (0, 0))]
+)
+def test_what_tensorrts_provider_hands_to_cuda_has_fallen_back(
+    asked_providers, onnx_job, body, counts
+):
+    seen = onnx_runtime.measure(onnx_job(body, x=(2, 3)), "Tensorrt").delegation
+    assert (seen.accelerated, seen.partitions) == counts
+    assert seen.rejections == (("/y", "ONNX Runtime gave it to its CUDA provider"),)
 
 
 def test_a_model_wholly_on_the_cpu_is_a_fallback_and_no_result(asked_providers, onnx_job):

@@ -24,10 +24,25 @@ def keeps_dynamic(request: Request, *, has_samples: bool) -> bool:
 
 
 def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
+    from edgeproof.precision.int32 import within_int32
+    from edgeproof.targets.litert.empty import with_omitted, without_empty_ports
+
+    settings = LiteRtSettings.of(request)
+    artifact = _convert(
+        within_int32(without_empty_ports(graph), settings.calibration), settings, folder
+    )
+    return replace(
+        artifact,
+        inputs=with_omitted(artifact.inputs, graph.input_ports),
+        outputs=with_omitted(artifact.outputs, graph.output_ports),
+        cost=Costs.of(graph),
+    )
+
+
+def _convert(graph: Graph, settings: LiteRtSettings, folder: Path) -> Artifact:
     from edgeproof.targets.litert.convert import convert
     from edgeproof.targets.litert.gpu import GPU
 
-    settings = LiteRtSettings.of(request)
     if settings.activations == "int16" and not settings.npu:
         raise InputError(
             "activations: int16 needs an NPU, as the GPU delegate has no such type\n"
@@ -36,10 +51,9 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     if settings.npu:
         from edgeproof.targets.litert.npu import target as npu
 
-        return replace(npu.convert(graph, settings, settings.npu, folder), cost=Costs.of(graph))
+        return npu.convert(graph, settings, settings.npu, folder)
     lacks = frozenset(() if settings.litert.native_prelu else {"PRelu"})
-    artifact = convert(graph, settings, replace(GPU, lacks=lacks), folder)
-    return replace(artifact, cost=Costs.of(graph))
+    return convert(graph, settings, replace(GPU, lacks=lacks), folder)
 
 
 def runner(request: Request, place: Place) -> Runner:

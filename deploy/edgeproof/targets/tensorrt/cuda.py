@@ -16,7 +16,7 @@ from edgeproof.targets.tensorrt import runners
 from edgeproof.targets.tensorrt.files import write_model
 from edgeproof.targets.tensorrt.half import in_half
 from edgeproof.targets.tensorrt.int8.convert import in_int8
-from edgeproof.targets.tensorrt.parser.parseable import parseable
+from edgeproof.targets.tensorrt.parser.parseable import for_integer_width, parseable
 from edgeproof.targets.tensorrt.parser.rules import is_plugin, sizing_inputs
 from edgeproof.targets.tensorrt.settings import TensorRtSettings
 from edgeproof_runners.base import Runner
@@ -44,7 +44,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     known: dict[str, float] = {}
     if settings.precision == "int8":
         graph, known = take_scales(graph)
-    graph = parseable(graph, tensorrt)
+    graph = parseable(for_integer_width(graph, settings), tensorrt)
     notes = [node.origin.finding(_PLUGIN) for node in graph.every_node() if is_plugin(node)]
     notes += [Finding(name, "input", *_SIZING) for name in sizing_inputs(graph)]
     if settings.precision == "int8":
@@ -62,14 +62,14 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         write_model(graph, settings, folder, high),
         graph.input_ports,
         graph.output_ports,
-        _placement(graph),
+        _placement(graph, settings),
         tuple(dict.fromkeys([*graph.notes, *notes])),
         ranges_measured=True,
         cost=Costs.of(source, by_source(graph)),
     )
 
 
-def _placement(graph: Graph) -> Placement:
+def _placement(graph: Graph, settings: TensorRtSettings) -> Placement:
     """TensorRT has no fallback: all that it parses runs on the GPU."""
     positions = {node: position for position, node in enumerate(graph.nodes)}
     nodes = []
@@ -78,4 +78,5 @@ def _placement(graph: Graph) -> Placement:
         nodes.append(
             PlacedNode(name, node.op, node.origin.name, True, reads=reads, products=products(node))
         )
-    return Placement("predicted", "GPU", tuple(nodes), fallback_nodes=0, partitions=1)
+    name = "TensorRT provider" if settings.tensorrt.runtime == "onnxruntime-tensorrt" else "GPU"
+    return Placement("predicted", name, tuple(nodes), fallback_nodes=0, partitions=1)

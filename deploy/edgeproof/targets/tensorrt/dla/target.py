@@ -31,7 +31,7 @@ from edgeproof.targets.tensorrt.dla.single import in_single
 from edgeproof.targets.tensorrt.files import write_model
 from edgeproof.targets.tensorrt.half import in_half
 from edgeproof.targets.tensorrt.int8.convert import in_int8
-from edgeproof.targets.tensorrt.parser.parseable import parseable
+from edgeproof.targets.tensorrt.parser.parseable import for_integer_width, parseable
 from edgeproof.targets.tensorrt.parser.rules import objection
 from edgeproof.targets.tensorrt.settings import DlaSettings
 from edgeproof_runners.base import Runner
@@ -72,7 +72,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     typed, precision = settings.tensorrt.typed_graph, settings.precision
     if precision == "fp32":
         raise InputError("the DLA has no fp32. Use --precision fp16 or int8, or `edgeproof cuda`.")
-    source = graph
+    source, graph = graph, for_integer_width(graph, settings)
     graph, known = take_scales(graph) if precision == "int8" else (graph, {})
     result = rewrite_for_dla(graph, settings)
     if precision == "int8":

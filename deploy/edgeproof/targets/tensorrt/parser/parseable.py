@@ -7,12 +7,20 @@ from edgeproof.graph.decompose import decompose, obstacle
 from edgeproof.graph.ir import Graph, Node
 from edgeproof.graph.printer import shown
 from edgeproof.graph.rewrite import rewrite
+from edgeproof.precision.int32 import within_int32
 from edgeproof.profile.nvidia import TensorRt
 from edgeproof.targets.tensorrt.parser.forms import respelled, with_defaults
 from edgeproof.targets.tensorrt.parser.rules import objection
 from edgeproof.targets.tensorrt.parser.widening import is_native, widen
+from edgeproof.targets.tensorrt.settings import TensorRtSettings
 
 _REMEDY = "Export it as other operators, or compute it outside the model."
+
+
+def for_integer_width(graph: Graph, settings: TensorRtSettings) -> Graph:
+    """Before release 10, the parser turns int64 into int32."""
+    is_narrow = settings.tensorrt.release < (10,)
+    return within_int32(graph, settings.calibration) if is_narrow else graph
 
 
 def parseable(graph: Graph, tensorrt: TensorRt) -> Graph:
