@@ -109,9 +109,9 @@ class _Writer:
         self._fill(model.graph, graph, list(graph.inputs.values()), list(graph.outputs))
         if self.findings:
             raise Refusal(self.findings)
-        weights = {}
-        tables = {self._name(node.inputs[0]) for node in graph.nodes if node.op == "Gather"}
-        tables -= {self._name(x) for n in graph.nodes if n.op != "Gather" for x in n.inputs}
+        weights, nodes = {}, model.graph.node
+        tables = {node.input[0] for node in nodes if node.op_type == "Gather"}
+        tables -= {name for node in nodes if node.op_type != "Gather" for name in node.input}
         for value in self.constants:
             name, data = self.names.values[value], value.known()
             # A product keeps the weights, which int8 rounds. A runtime folds the Transpose.

@@ -85,3 +85,8 @@ def test_samples_of_different_sizes_are_checked_within_a_range(convert, tmp_path
     model = net(dynamic=(0, 2))[0]
     report = convert(model, None, check=True, samples="samples", inputs={"x": RANGE}).report
     assert (report.verdict, report.samples.count) == ("passed", 2)
+
+
+def test_an_input_that_becomes_an_attribute_leaves_no_initializer(convert):
+    source = tiny_model("y = ReduceMean(x, axes)", weights={"axes": [1]}, x=(2, 3))
+    assert list(convert(*source, device="orin-jp6").proto.graph.initializer) == []
