@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from edgeproof.errors import InputError
 from edgeproof.graph.build import typed_node
 from edgeproof.graph.export import to_onnx
+from edgeproof.graph.families import RANDOM
 from edgeproof.graph.ir import Array, Graph, Node, Value, ancestors
 from edgeproof.graph.ports import Shape
 from edgeproof.graph.session import newest_opset, open_session
@@ -18,6 +19,7 @@ from edgeproof_runners.base import Arrays
 _STRETCH_BYTES = 64 << 20  # Bounds both the tensors that are held and one model's weights.
 _FED_BYTES = 1 << 16
 _OPSET = 23
+_NO_KERNEL_PAST_21 = RANDOM | {"GlobalLpPool", "MaxRoiPool", "RoiAlign"}  # In ONNX Runtime.
 
 
 def activations(graph: Graph, samples: Iterable[Arrays]) -> Iterator[tuple[Value, Array]]:
@@ -83,7 +85,8 @@ class _Stretch:
             {f"x{i}": copies[value] for i, value in enumerate(self._fed)},
             {f"y{i}": copies[value] for i, value in enumerate(self.makes)},
         )
-        model = to_onnx(graph, min(_OPSET, newest_opset()))
+        is_behind = any(node.op in _NO_KERNEL_PAST_21 for node in graph.every_node())
+        model = to_onnx(graph, 21 if is_behind else min(_OPSET, newest_opset()))
         try:
             self._session = open_session(model)
         except Exception as error:  # ONNX Runtime's errors have no common base.

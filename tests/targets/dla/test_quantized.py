@@ -135,3 +135,17 @@ def test_tensorrt_11_takes_its_precision_from_the_graph(precision, tmp_path):
     expected = run_ort(model, feeds)["y"]
     assert np.abs(converted.run(feeds)["y"] - expected).max() < 0.05 * np.abs(expected).max()
     assert_builds(converted.artifact.path)
+
+
+BESIDE_A_LAYER = {
+    "a_node_with_no_inputs": "r = RandomNormal<shape=[1,2,4,4], scale=0.001>() y = Add(c, r)",
+    "regions": "y = RoiAlign<output_height=2, output_width=2>(c, boxes, pictures)",
+}
+
+
+@pytest.mark.parametrize("tail", BESIDE_A_LAYER.values(), ids=BESIDE_A_LAYER)
+def test_a_layer_is_calibrated_beside(tail, tmp_path):
+    weights = {"w": (2, 3, 1, 1), "boxes": [[0.0, 0, 3, 3]], "pictures": [0]}
+    model, feeds = tiny_model(f"c = Conv(x, w) {tail}", weights=weights, x=(1, 3, 4, 4))
+    convert(model, feeds, tmp_path, samples=[feeds], precision="int8")
+    assert read_cache(tmp_path / CACHE_NAME)["x"] == pytest.approx(abs(feeds["x"]).max() / 127)

@@ -42,8 +42,10 @@ def _average_as_convolution(node: Node) -> Value | None:
 
     The mean of many sparse values is a step or two of the input's scale, so a pool would lose it.
     """
+    if node.op != "AveragePool":
+        return None
     x = node.operands[0]
-    if node.op != "AveragePool" or x.rank != 4 or not all(isinstance(n, int) for n in x.dims[1:]):
+    if x.rank != 4 or not all(isinstance(n, int) for n in x.dims[1:]):
         return None
     plane, channels = windows(node), int(x.dims[1] or 0)
     kernel, strides = [w.kernel for w in plane], [w.stride for w in plane]
