@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from edgeproof.contract import Request
@@ -16,12 +17,27 @@ TOLERANCE = {"fp32": 1e-4, "fp16": 2e-2}
 
 
 class Converted:
-    def __init__(self, model, feeds, folder, *, precision="fp32", litert=None, **profile):
+    """With `sampled`, the conversion sees the feeds. `keys` are those of the target's section."""
+
+    def __init__(
+        self,
+        model,
+        feeds,
+        folder,
+        *,
+        precision="fp32",
+        litert=None,
+        sampled=False,
+        keys=None,
+        **profile,
+    ):
         self.model, self.feeds, self.precision = model, feeds, precision
+        self.deployment = Deployment(precision=precision, **keys or {})
         self.folder = Path(tempfile.mkdtemp(dir=folder))
         graph, profile = prepared(model, feeds, self.folder, **profile)
         device = Device(targets=["android"], litert=litert or {})
-        request = Request(profile, Deployment(precision=precision), device)
+        samples = [encoded(feeds, graph.input_ports)] if sampled else None
+        request = Request(profile, self.deployment, device, samples)
         self.artifact = android.convert(graph, request, self.folder)
         self.operators = Counter(node.operator for node in self.artifact.placement.nodes)
 
@@ -29,7 +45,8 @@ class Converted:
         """The outputs in the source's form, and the placement that the runtime reported."""
         sample = encoded(self.feeds, self.artifact.inputs)
         scratch = Path(tempfile.mkdtemp(dir=self.folder))
-        measured = runner.run(Job(self.artifact.path, [sample], scratch, self.precision))
+        job = Job(self.artifact.path, [sample], scratch, self.precision)
+        measured = runner.run(replace(job, accumulate=self.deployment.accumulate))
         outputs = self._decoded(measured.outputs[0])
         if measured.host_outputs:
             self.on_cpu = self._decoded(measured.host_outputs[0])
