@@ -146,6 +146,21 @@ def arithmetic(g, x, shape):
     return g.step(operator, *pair, **{"fmod": 1} if operator == "Mod" else {})
 
 
+@step(weight=2)
+def ordered_pair(g, x, shape):
+    """Operators whose operands cannot swap, on floats and on integers, with a constant anywhere."""
+    whole = g.pick([0, 1])
+    operator = g.pick(["Sub", "Div", "Less", "GreaterOrEqual", "Mod" if whole else "Pow"])
+    own = g.pick([shape, shape[-1:], (), [g.pick([n, 1]) for n in shape]])
+    x = g.step("Add", g.step("Abs", x), g.constant(np.float32(1)))
+    if whole:
+        x = g.step("Cast", x, to=7)
+        other = g.ints(g.rng.integers(1, 9, own) * g.pick([1, -1]), constant=g.pick([1, 1, 0]))
+    else:
+        other = g.operand(own, positive=True)
+    return g.step("Cast", g.step(operator, *g.rng.permutation([x, other])), to=1)
+
+
 @step()
 def rejoin(g, x, shape):
     twins = [name for name in g.results if g.values[name].shape == shape]

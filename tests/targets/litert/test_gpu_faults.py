@@ -46,6 +46,11 @@ HAZARDS = {
         "y = Add(x, c)",
         tensors({"c": np.int32([1, 2, 3])}, x=np.int32([[1, 2, 3], [4, 5, 6]])),
     ),
+    "integer_constant_that_comes_first": (
+        "y = Sub(c, x) y1 = Less(c, x) y2 = Div(c, x) y3 = Mod(c, x)",
+        tensors({"c": np.int32([9, 2, 30])}, x=np.int32([[1, 2, 3], [4, 5, 6]])),
+    ),
+    "power_of_a_constant": ("y = Pow(c, x)", tensors({"c": 3.0}, x=(2, 5))),
     "integer_that_float32_cannot_hold": (
         "y = Add(x, c) y1 = Equal(c, x)",
         tensors({"c": np.int32(2**24 + 1)}, x=np.int32([-4, 2**24, 2**24 + 1])),

@@ -50,6 +50,10 @@ GPU = Accelerator(
             constants.match_constant_batch,
         ),
         Fault(
+            "An int32 constant, or a power's scalar base, is read as the second operand",
+            constants.keep_operand_order,
+        ),
+        Fault(
             "A constant int32 scalar reaches the shader as a float32", constants.keep_integer_exact
         ),
         Fault(

@@ -6,6 +6,9 @@ from edgeproof.targets.litert.builder import Builder
 from edgeproof.targets.litert.lowerings.movement import tiled
 from edgeproof.targets.litert.program import ELEMENTWISE_BINARY, INT, Operator
 
+_COMMUTE = {"ADD", "MUL", "MAXIMUM", "MINIMUM", "EQUAL", "NOT_EQUAL", "SQUARED_DIFFERENCE"}
+_ORDERED = (ELEMENTWISE_BINARY | {"RIGHT_SHIFT"}) - _COMMUTE
+
 
 def match_constant_batch(b: Builder, operator: Operator) -> None:
     if operator.code not in ELEMENTWISE_BINARY or len(operator.output.shape) != 4:
@@ -16,6 +19,18 @@ def match_constant_batch(b: Builder, operator: Operator) -> None:
             tiled(b, x, {0: batch}) if x.data is None and x.shape[0] < batch else x
             for x in operator.inputs
         ]
+
+
+def keep_operand_order(b: Builder, operator: Operator) -> None:
+    """Clamped to the constant from both sides, the other operand is that constant at run time."""
+    if operator.code not in _ORDERED:
+        return
+    first, second = operator.inputs
+    is_swapped = (
+        first.size > 1 if first.dtype == INT else first.size == 1 and operator.code == "POW"
+    )
+    if first.data is not None and is_swapped:
+        operator.inputs[0] = b.binary("MINIMUM", b.binary("MAXIMUM", second, first), first)
 
 
 def keep_integer_exact(b: Builder, operator: Operator) -> None:
