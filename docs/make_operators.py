@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 
 from edgeproof.graph.decompose import decomposes
-from edgeproof.graph.decompose.contrib import expands
+from edgeproof.graph.decompose.contrib import expands, expands_classical
 from edgeproof.graph.families import RESHAPES
 from edgeproof.graph.trace.scope import controls
 from edgeproof.targets.litert.builder import lowers, lowers_dynamic
@@ -25,7 +25,7 @@ PREPARED |= {"ConstantOfShape", "Range", "Shape", "Size"}
 
 def android(op):
     if op in CPU_ONLY:
-        return "CPU"
+        return "rewritten or CPU" if op in decomposes else "CPU"
     if op in lowers or op in RESHAPES or op == "Transpose":
         return "native or rewritten" if op in CONDITIONS else "native"
     if op in decomposes:
@@ -67,6 +67,8 @@ def page():
         "\n## ONNX Runtime's operators\n",
         "These operators of `com.microsoft` become standard ones, for every target: "
         + listed([*expands, "DequantizeLinear", "QuantizeLinear"]),
+        "\n## Classical models\n",
+        f"These operators of `ai.onnx.ml` do too: {listed(expands_classical)}",
     ]
     return PAGE.read_text().partition(MARK)[0] + MARK + "\n" + "\n".join(lines) + "\n"
 

@@ -18,7 +18,12 @@ def case(body, **arguments):
 
     def build():
         model, feeds = tiny_model(body, **arguments)
-        model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+        domains = {"com.microsoft": 1, "ai.onnx.ml": 5 if "TreeEnsemble<" in body else 3, "TRT": 1}
+        model.opset_import.extend(
+            onnx.helper.make_opsetid(domain, version)
+            for domain, version in domains.items()
+            if f"{domain}." in body
+        )
         return model, feeds
 
     return build

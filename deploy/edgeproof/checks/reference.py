@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from edgeproof.checks.exact import make_exact, nodes_of
+from edgeproof.checks.kernels import KERNELS
 from edgeproof.checks.stepwise import Stepwise
 from edgeproof.errors import InputError
 from edgeproof.graph.session import open_session, runtime_name
@@ -44,8 +45,12 @@ class Reference:
             words += f", with {', '.join(sorted(self._made_exact))} in exact arithmetic"
         if self._is_refused:
             words += ", node by node because it refuses the whole"
-            if self._stepwise.refused:
-                words += f"; {', '.join(sorted(self._stepwise.refused))} in ONNX's own evaluator"
+            refused = self._stepwise.refused
+            for ops, where in (
+                (refused - KERNELS.keys(), "ONNX's own evaluator"),
+                (refused & KERNELS.keys(), "edgeproof's plain reference"),
+            ):
+                words += f"; {', '.join(sorted(ops))} in {where}" * bool(ops)
         return words
 
     def __call__(self, sample: Arrays) -> Arrays:

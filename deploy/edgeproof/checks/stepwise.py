@@ -14,6 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgeproof.checks.exact import bodies_of
+from edgeproof.checks.kernels import KERNELS, run_kernel
 from edgeproof.errors import InputError
 from edgeproof.graph.session import open_session
 
@@ -50,7 +51,7 @@ class Stepwise:
         self._wiring = Wiring(model.graph)
         self._sessions: dict[int, Any] = {}
         self.refused: set[str] = set()
-        """The operators that went to ONNX's evaluator."""
+        """The operators that went to ONNX's evaluator, or to a kernel of ours."""
 
     def __call__(self, given: Mapping[str, Any], wanted: Collection[str]) -> list[Any]:
         """Any tensor can be given, and is then not computed."""
@@ -80,6 +81,8 @@ class Stepwise:
 
             self.refused.add(node.op_type)
             try:
+                if node.op_type in KERNELS:
+                    return run_kernel(node, [feeds.get(name) for name in node.input])
                 return list(ReferenceEvaluator(self._alone(node, feeds)).run(None, feeds))
             except Exception as error:
                 raise InputError(

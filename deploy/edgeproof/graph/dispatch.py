@@ -27,6 +27,17 @@ class Table(dict[str, Callable[..., Any]]):
         function = self[node.op]
         try:
             _signature(function).bind(context, *node.inputs, **node.attrs)
-        except TypeError as error:
-            raise Unsupported(f"this form of {node.op} is not supported ({error})") from None
+        except TypeError:
+            raise Unsupported(_mismatch(_signature(function), node)) from None
         return function(context, *node.inputs, **node.attrs)
+
+
+def _mismatch(signature: inspect.Signature, node: Node) -> str:
+    parameters = signature.parameters.values()
+    named = {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
+    if missing := [n for n, p in named.items() if p.default is p.empty and n not in node.attrs]:
+        return f'its attribute "{missing[0]}" is missing'
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
+    if not takes_any and (unknown := sorted(node.attrs.keys() - named)):
+        return f'its attribute "{unknown[0]}" is not supported'
+    return f"it is not supported with {len(node.inputs)} inputs"

@@ -7,6 +7,12 @@ BITWISE = frozenset({"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift"})
 BROADCASTING = ARITHMETIC | COMPARISONS | LOGIC | BITWISE | {"Where"}
 """Elementwise, with every input broadcast to the result's shape."""
 
+ELEMENTWISE = BROADCASTING | (
+    {"Abs", "Cast", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid"}
+    | {"HardSwish", "IsInf", "IsNaN", "LeakyRelu", "Log", "Mish", "Neg", "Not", "Reciprocal"}
+    | {"Relu", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Swish", "Tanh"}
+)
+
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 REDUCTIONS = frozenset(
     f"Reduce{kind}"

@@ -1,5 +1,8 @@
+import onnx
 import pytest
 
+from edgeproof.checks.reference import Reference
+from edgeproof.sources.onnx.reader import load_source
 from tests.support.android import Converted
 from tests.support.decomposition import run_decomposed
 from tests.support.models import assert_same, run_ort
@@ -23,3 +26,14 @@ def check(tmp_path, gpu_runner):
             assert (placement.fallback_nodes == 0) == on_gpu
 
     return run
+
+
+@pytest.fixture
+def reference(tmp_path):
+    """For `check`: what a run would hold a case to, where ONNX Runtime alone cannot say."""
+
+    def of(build):
+        onnx.save(build()[0], tmp_path / "reference.onnx")
+        return lambda **feeds: Reference(load_source(tmp_path / "reference.onnx"), {})(feeds)
+
+    return of

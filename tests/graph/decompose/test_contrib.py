@@ -116,6 +116,22 @@ CASES = {
         )
         for name, reads in {"four_bits": "x, w, s", "four_bits_shifted": "x, w, s, zeros"}.items()
     },
+    **{
+        name: fused(
+            f"y = ms.MatMulBnb4<K=24, N=5, block_size=16, quant_type={kind}>(x, w, s)",
+            x=(2, 24),
+            weights={"w": codes(U8, 60), "s": uniform(0.5, 2, 8)},
+        )
+        for kind, name in enumerate(("bitsandbytes_fp4", "bitsandbytes_nf4"))
+    },
+    **{
+        name: fused(
+            f"y = ms.GatherBlockQuantized<block_size=16>({reads})",
+            t=integers(0, 6, 2, 3),
+            weights={"w": codes(U8, 7, 16), "s": (7, 2), "zeros": codes(U8, 7, 1)},
+        )
+        for name, reads in {"table": "w, t, s", "table_shifted": "w, t, s, zeros"}.items()
+    },
     "quantized_arithmetic": fused(
         "y = ms.QLinearAdd(x, s, z, r, ys, yz, t, z) y1 = ms.QLinearMul(x, s, z, r, ys, yz, t, z)"
         " y2 = ms.QLinearConcat<axis=1>(t, z, x, s, z, x, ys, yz)",
@@ -130,6 +146,48 @@ CASES = {
         weights={**GRID, "t": 0.0137},
     ),
 }
+
+
+ROWS = {"offsets": np.int32([[0, 1, 2], [3, 4, 5]]), "ends": np.int32([0, 3, 5])}
+PICTURE = (2, 3, 5, 8)
+# ONNX Runtime has these on a GPU only, so the reference is that of `checks.kernels`.
+GPU_ONLY = {
+    "packed_qkv": fused("y = ms.MultiHeadAttention<num_heads=2>(x)", x=(2, 3, 2, 3, 4)),
+    "packed_kv": fused("y = ms.MultiHeadAttention<num_heads=2>(q, kv)", q=X, kv=(2, 5, 2, 2, 4)),
+    "unpadded": fused(
+        'y = ms.PackedMultiHeadAttention<num_heads=2>(x, "", "", "", offsets, ends)',
+        x=(5, 2, 3, 4),
+        **ROWS,
+    ),
+    "unpadded_and_projected": fused(
+        "y = ms.PackedAttention<num_heads=2>(x, w, b, offsets, ends)",
+        x=(5, 8),
+        weights={"w": (8, 24), "b": (24,)},
+        **ROWS,
+    ),
+    "group_norm": fused(
+        "y = ms.GroupNorm<groups=2, activation=1>(x, g, b)", x=PICTURE, weights=NORM
+    ),
+    "skip_group_norm": fused(
+        "y, y1 = ms.SkipGroupNorm<groups=4, activation=0>(x, g, b, r, g)",
+        x=PICTURE,
+        r=(2, 8),
+        weights=NORM,
+    ),
+    "gates": fused(
+        "y = ms.BiasSplitGelu(x, b) y1 = ms.BiasAdd(x, b, r)", x=X, r=X, weights={"b": (8,)}
+    ),
+    "channels_last_conv": fused(
+        "y = ms.NhwcConv<pads=[1, 0, 1, 0]>(x, w, b)",
+        x=PICTURE,
+        weights={"w": (4, 3, 2, 8), "b": (4,)},
+    ),
+}
+
+
+@each(GPU_ONLY)
+def test_operators_that_the_cpu_lacks_keep_their_values(build, check, reference):
+    check(build, reference(build))
 
 
 @each(CASES)

@@ -180,11 +180,21 @@ def test_tensorrt_8_5_ranks_no_integers(device, takes_integers, convert):
 
 
 def test_every_node_that_nothing_mends_is_refused_at_once(convert):
-    body = "[a] y = Unique(x) [b] y1, y2 = TopK(x, k)"
+    body = "[a] y = Unique(x) [b] y1 = Unique(x2)"
     with pytest.raises(Refusal) as caught:
-        convert(*tiny_model(body, x=(5000,), weights={"k": [4000]}))
+        convert(*tiny_model(body, x=(5,), x2=(6,)))
     assert [finding.node for finding in caught.value.findings] == ["a", "b"]
-    assert "more than 3840" in str(caught.value)
+    assert "TensorRT has no Unique" in str(caught.value)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_more_results_than_top_k_takes_come_in_rounds(convert, largest):
+    x = np.random.default_rng(0).permutation(10000).reshape(2, 5000).astype(np.float32)
+    model, feeds = tiny_model(f"y, y1 = TopK<largest={largest}>(x, k)", x=x, weights={"k": [4000]})
+    converted = convert(model, feeds)
+    assert converted.operators.count("TopK") == 2
+    assert_same(converted.run(feeds), run_ort(model, feeds))
+    assert_builds(converted.path)
 
 
 def test_onnx_runtime_is_given_what_tensorrt_lacks(convert):

@@ -22,7 +22,7 @@ from edgeproof.errors import Finding, Refusal, Unsupported
 from edgeproof.graph import ops
 from edgeproof.graph.build import make, standing_for
 from edgeproof.graph.decompose import decompose
-from edgeproof.graph.families import RESHAPES
+from edgeproof.graph.families import ELEMENTWISE, RESHAPES
 from edgeproof.graph.generation import rowwise
 from edgeproof.graph.generation.cache import Caches
 from edgeproof.graph.generation.tables import Tables, without_repeats
@@ -171,7 +171,7 @@ class _Step:
 
     def _pass_on(self, node: Node) -> None:
         reads_scores = not self._scores.isdisjoint(node.operands)
-        if reads_scores and node.op in rowwise.ELEMENTWISE | RESHAPES:
+        if reads_scores and node.op in ELEMENTWISE | RESHAPES:
             self._scores.update(node.outputs)
         elif reads_scores and node.op not in _MASKED:
             raise Unsupported(*_ACROSS)

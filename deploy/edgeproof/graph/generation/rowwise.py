@@ -3,14 +3,9 @@
 from collections.abc import Collection
 
 from edgeproof.graph.arguments import pad_widths, reduced_axes, slice_ranges
-from edgeproof.graph.families import BROADCASTING, QDQ, REDUCTIONS, RESHAPES
+from edgeproof.graph.families import ELEMENTWISE, QDQ, REDUCTIONS, RESHAPES
 from edgeproof.graph.ir import Node
 
-ELEMENTWISE = BROADCASTING | (
-    {"Abs", "Cast", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid"}
-    | {"HardSwish", "IsInf", "IsNaN", "LeakyRelu", "Log", "Mish", "Neg", "Not", "Reciprocal"}
-    | {"Relu", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Swish", "Tanh"}
-)
 ALIGNED = ELEMENTWISE | {"Concat", "GatherElements", "ScatterElements"}
 """Their operands' axes match from the end, so a constant among them can have a row a position."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeproof.graph import ops
 from edgeproof.graph.build import make, op, standing_for
-from edgeproof.graph.generation.rowwise import ELEMENTWISE
+from edgeproof.graph.families import ELEMENTWISE
 from edgeproof.graph.ir import Array, Origin, Value, constant
 from edgeproof_runners import tokens as names
 

@@ -7,13 +7,14 @@ from edgeproof.graph.ir import Graph, Node
 from edgeproof.graph.rewrite import Replacement, rewrite
 from edgeproof.graph.simplify.affine import fold_affine
 from edgeproof.graph.simplify.idioms import recognise
+from edgeproof.graph.simplify.masking import masked_assignment
 from edgeproof.graph.simplify.movement import move_less
 from edgeproof.graph.simplify.redundancy import Twins, without_effect
 
 
 def simplify(graph: Graph) -> Graph:
     """Tidy a source's graph, and make whole the operators that were exported in pieces."""
-    return fold_affine(_apply(_trimmed(graph), recognise))
+    return fold_affine(_apply(_trimmed(graph), recognise, masked_assignment))
 
 
 def tidy(graph: Graph) -> Graph:

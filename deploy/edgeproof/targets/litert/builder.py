@@ -62,7 +62,7 @@ class Builder(Lowering[Tensor]):
         if node.op not in table:
             where = "" if static or node.op not in lowers else " on sizes that depend on the data"
             raise obstacle(node) or Unsupported(
-                f"LiteRT has no exact form of {node.op}{where}",
+                f"edgeproof cannot write {node.op}{where} in LiteRT's operators",
                 "Cut the model before this node, and do that step in the app.",
             )
         if table is lowers and any(0 in v.dims and v.data is None for v in node.operands):

@@ -87,6 +87,8 @@ def _has_channel_slopes(node: Node) -> bool:
 CONDITIONS: dict[str, Callable[[Node], bool]] = {
     "ArgMax": lambda node: not node.attrs.get("select_last_index"),
     "AveragePool": _is_plain_window,
+    # With a constant mask, their decomposition stays on the GPU.
+    **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor"), lambda node: False),
     "Clip": is_steered_by_constants,
     "Conv": lambda node: node.operands[0].rank <= 4,
     "ConvTranspose": _is_plain_transposed,

@@ -19,6 +19,7 @@ from edgeproof.graph.decompose.forms import (
     length,
     plus,
     size,
+    squeeze,
     unsqueeze,
     where,
 )
@@ -43,12 +44,23 @@ def _padding_bias(mask: Value, keys: Value, fill: float) -> Value:
     return where(is_seen, constant(0, keys.dtype), fill)
 
 
+def _unpacked(*given: Value | None) -> list[Value]:
+    """[batch, length, heads, n, depth] holds n of the queries, keys and values."""
+    parts = []
+    for x in filter(None, given):
+        packed = range(size(x, 3)) if x.rank == 5 else ()
+        parts += [op("Reshape", entry(x, 3, index), [0, 0, -1]) for index in packed] or [x]
+    if len(parts) != 3:
+        raise Unsupported(f"its inputs hold {len(parts)} of the queries, keys and values")
+    return parts
+
+
 @expands("MultiHeadAttention")
 def multi_head_attention(
     _: str,
     q: Value,
-    k: Value,
-    v: Value,
+    k: Value | None = None,
+    v: Value | None = None,
     bias: Value | None = None,
     mask: Value | None = None,
     added: Value | None = None,
@@ -60,6 +72,7 @@ def multi_head_attention(
     unidirectional: int = 0,
     mask_filter_value: float = -10000.0,
 ) -> list[Value]:
+    q, k, v = _unpacked(q, k, v)
     if bias:
         width = size(q, 2)
         biases = _parts(bias, [width, width, size(bias, 0) - 2 * width])
@@ -118,6 +131,42 @@ def packed_attention(
     past_k, past_v = (past and entry(past, 0, index) for index in (0, 1))
     y, k, v = multi_head_attention(name, q, k, v, None, mask, added, past_k, past_v, **attrs)
     return [y, ops.stack([k, v], 0)] if k.dims[3] == v.dims[3] else [y]
+
+
+@expands("PackedMultiHeadAttention")
+def packed_multi_head_attention(
+    name: str,
+    q: Value,
+    k: Value | None,
+    v: Value | None,
+    bias: Value | None,
+    token_offset: Value,
+    ends: Value,
+    **attrs: Any,
+) -> Value:
+    """The rows of a batch come end to end with no padding, and `ends` says where they part."""
+    is_past = op("LessOrEqual", ops.cast(ends, np.int64), unsqueeze(count_along(q, 0), 1))
+    row = ops.reduce("Sum", ops.cast(is_past, np.int32), [1])
+    same_row = unsqueeze(op("Equal", row, ops.reshape(row, [-1])), 0, 1)
+    added = where(same_row, constant(0, q.dtype), -np.inf)
+    batch = (unsqueeze(q, 0), k and unsqueeze(k, 0), v and unsqueeze(v, 0))
+    return squeeze(multi_head_attention(name, *batch, bias, None, added, **attrs)[0], 0)
+
+
+@expands("PackedAttention")
+def packed_projected_attention(
+    name: str,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    token_offset: Value,
+    ends: Value,
+    *,
+    qkv_hidden_sizes: Sequence[int] = (),
+    **attrs: Any,
+) -> Value:
+    q, k, v = _parts(x @ weights, qkv_hidden_sizes or [size(weights, 1) // 3] * 3)
+    return packed_multi_head_attention(name, q, k, v, bias, token_offset, ends, **attrs)
 
 
 @expands("RotaryEmbedding")

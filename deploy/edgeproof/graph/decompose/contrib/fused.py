@@ -8,7 +8,15 @@ import numpy as np
 from edgeproof.graph import build, ops
 from edgeproof.graph.build import op
 from edgeproof.graph.decompose.contrib.table import expands
-from edgeproof.graph.decompose.forms import count_along, plus, swap_last, times
+from edgeproof.graph.decompose.forms import (
+    choice,
+    chunks,
+    count_along,
+    plus,
+    swap_last,
+    times,
+    unsqueeze,
+)
 from edgeproof.graph.ir import Value, constant
 
 
@@ -34,6 +42,14 @@ def fused_conv(
     return _activated(
         plus(op("Conv", x, w, bias, **attrs), residual), activation, activation_params
     )
+
+
+@expands("NhwcConv")
+def channels_last_conv(
+    _: str, x: Value, w: Value, bias: Value | None = None, **attrs: Any
+) -> Value:
+    y = op("Conv", ops.move_axis(x, -1, 1), ops.move_axis(w, -1, 1), bias, **attrs)
+    return ops.move_axis(y, 1, -1)
 
 
 @expands("FusedGemm")
@@ -72,6 +88,17 @@ def fused_matmul(
 @expands("Gelu", "BiasGelu", "FastGelu")
 def gelu(name: str, x: Value, bias: Value | None = None) -> Value:
     return op("Gelu", plus(x, bias), approximate="tanh" if name == "FastGelu" else "none")
+
+
+@expands("BiasSplitGelu")
+def gated_gelu(_: str, x: Value, bias: Value) -> Value:
+    signal, gate = chunks(x + bias, -1, 2)
+    return signal * op("Gelu", gate)
+
+
+@expands("BiasAdd")
+def bias_add(_: str, x: Value, bias: Value, skip: Value) -> Value:
+    return x + bias + skip
 
 
 @expands("QuickGelu")
@@ -115,6 +142,46 @@ def skip_rms_norm(
     inverse = op("Reciprocal", op("Sqrt", ops.reduce("Mean", wide * wide, [-1]) + epsilon))
     mean = op("Expand", constant(0, np.float32), op("Shape", inverse))
     return [op("RMSNormalization", summed, scale, epsilon=epsilon), mean, inverse, summed]
+
+
+@expands("GroupNorm")
+def group_norm(
+    _: str,
+    x: Value,
+    scale: Value,
+    shift: Value,
+    *,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> Value:
+    choice("activation", activation, (0, 1))
+    y = op(
+        "GroupNormalization",
+        ops.move_axis(x, -1, 1) if channels_last else x,
+        ops.cast(scale, x.dtype),
+        ops.cast(shift, x.dtype),
+        num_groups=groups,
+        epsilon=epsilon,
+    )
+    y = y * op("Sigmoid", y) if activation else y
+    return ops.move_axis(y, 1, -1) if channels_last else y
+
+
+@expands("SkipGroupNorm")
+def skip_group_norm(
+    name: str,
+    x: Value,
+    scale: Value,
+    shift: Value,
+    skip: Value,
+    bias: Value | None = None,
+    **attrs: Any,
+) -> list[Value]:
+    choice("channels_last", attrs.get("channels_last", 1), [1])
+    summed = plus(x + (unsqueeze(skip, 1, 2) if skip.rank == 2 else skip), bias)
+    return [group_norm(name, summed, scale, shift, **attrs), summed]
 
 
 @expands("EmbedLayerNormalization")

@@ -8,8 +8,8 @@ from edgeproof.graph import build, ops
 from edgeproof.graph.build import op
 from edgeproof.graph.decompose.contrib.attention import packed_attention
 from edgeproof.graph.decompose.contrib.table import expands
-from edgeproof.graph.decompose.forms import choice, plus, scalar, swap_last, times
-from edgeproof.graph.ir import Array, Value, constant
+from edgeproof.graph.decompose.forms import plus, scalar, swap_last, times
+from edgeproof.graph.ir import Value, constant
 from edgeproof.graph.trace.opsets import restate
 
 
@@ -81,41 +81,6 @@ def quantized_gemm(
     bias = bias and ops.cast(bias, np.float32) * (a_scale * b_scale)
     y = matmul_integer_to_float(name, a, b, a_scale, b_scale, a_zero, b_zero, bias)
     return _quantized(y, y_scale, y_zero, a) if y_scale else y
-
-
-def _unpacked(packed: Array, rows: int, bits: int) -> Array:
-    """Each byte holds several codes, the first in its lowest bits."""
-    codes = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-    return (codes & (2**bits - 1)).reshape(rows, -1)
-
-
-@expands("MatMulNBits")
-def matmul_n_bits(
-    _: str,
-    x: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    blocks: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Value:
-    choice("bits", bits, (2, 4, 8))
-    block = blocks.known()[:K] if blocks else np.arange(K) // block_size
-    steps = _unpacked(packed.known(), N, bits)[:, :K].astype(np.float32)
-    if zeros is None:
-        steps -= 2 ** (bits - 1)
-    elif zeros.dtype == np.uint8:
-        steps -= _unpacked(zeros.known(), N, bits)[:, block]
-    else:
-        steps -= zeros.known().reshape(N, -1)[:, block]
-    steps *= scales.known().reshape(N, -1)[:, block]
-    return plus(x @ constant(steps.T, x.dtype), bias)
 
 
 def _dequantized(x: Value, scale: Value, zero: Value | None) -> Value:

@@ -13,6 +13,7 @@ from edgeproof.graph.families import QDQ
 from edgeproof.graph.ir import Node, Value, constant
 from edgeproof.graph.protos import read_attribute, schema
 from edgeproof.graph.rewrite import Replacement
+from edgeproof.targets.tensorrt.parser.rules import MAX_TOP_K
 
 _respells = Table()
 
@@ -102,16 +103,37 @@ def _largest_integer(node: Node, x: Value, *, axis: int = 0, **_: int) -> Value 
 
 
 @_respells("TopK")
-def _largest_integers(node: Node, x: Value, k: Value, *, axis: int = -1, **_: int) -> Replacement:
-    """Each integer stands as the number of those that are smaller, which float32 holds."""
+def _top_k(
+    _: Node, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> Replacement:
     axis %= x.rank
-    if is_float(x) or not x.is_static:
+    keys = x if is_float(x) else _float_keys(x, axis)
+    is_long = k.data is not None and k.data.item() > MAX_TOP_K
+    if keys is None or (keys is x and not is_long):
         return None
-    keys = x
+    if is_long:
+        indices = _picked_in_rounds(keys if largest else -keys, k.ints()[0], axis)
+    else:
+        indices = build.ops("TopK", 2, keys, k, axis=axis, largest=largest)[1]
+    return [op("GatherElements", x, indices, axis=axis), indices]
+
+
+def _float_keys(x: Value, axis: int) -> Value | None:
+    """Each wide integer stands as the number of those that are smaller, which float32 holds."""
     if x.dtype.itemsize > 2:
-        if math.prod(x.shape) * x.shape[axis] > _MOST_COMPARISONS:
+        if not x.is_static or math.prod(x.shape) * x.shape[axis] > _MOST_COMPARISONS:
             return None
         is_above = op("Greater", unsqueeze(x, axis + 1), unsqueeze(x, axis))
-        keys = ops.reduce("Sum", ops.cast(is_above, np.int32), [axis + 1], keep=False)
-    indices = build.ops("TopK", 2, ops.cast(keys, np.float32), k, **node.attrs)[1]
-    return [op("GatherElements", x, indices, axis=axis), indices]
+        x = ops.reduce("Sum", ops.cast(is_above, np.int32), [axis + 1], keep=False)
+    return ops.cast(x, np.float32)
+
+
+def _picked_in_rounds(keys: Value, count: int, axis: int) -> Value:
+    """What a round picks is put below every key, minus infinity included, for the next."""
+    keys, rounds = op("Max", keys, np.finfo(keys.dtype).min), []
+    for done in range(0, count, MAX_TOP_K):
+        picks = build.ops("TopK", 2, keys, [min(MAX_TOP_K, count - done)], axis=axis)[1]
+        spent = op("Expand", constant(-np.inf, keys.dtype), op("Shape", picks))
+        keys = op("ScatterElements", keys, picks, spent, axis=axis)
+        rounds.append(picks)
+    return ops.concat(rounds, axis)

@@ -19,7 +19,7 @@ from edgeproof.profile.nvidia import TensorRt
 Release = tuple[int, ...]
 
 _MAX_RANK = 8
-_MAX_TOP_K = 3840
+MAX_TOP_K = 3840
 RECURRENT = ("RNN", "GRU", "LSTM")
 _POOLS = ("AveragePool", "MaxPool", "LpPool")
 
@@ -195,8 +195,8 @@ def _instance_norm(node: Node, _: Release) -> Iterator[str]:
 
 def _top_k(node: Node, release: Release) -> Iterator[str]:
     count = node.operands[1]
-    if count.data is not None and count.data.item() > _MAX_TOP_K:
-        yield f"for more than {_MAX_TOP_K} results"
+    if count.data is not None and count.data.item() > MAX_TOP_K:
+        yield f"for more than {MAX_TOP_K} results"
     elif count.data is None and release < (8, 6):
         yield "whose count is only known at run time"
 
