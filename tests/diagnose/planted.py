@@ -10,6 +10,7 @@ from edgeproof.diagnose.explain import explain
 from edgeproof.pipeline.plan import Options, make_plan
 from edgeproof.precision.int8 import plan
 from edgeproof.precision.ranges import Range
+from edgeproof.targets.litert import guards
 from edgeproof.targets.tensorrt import cuda
 from tests.support.models import tiny_model
 
@@ -56,7 +57,8 @@ def overflow(folder, rng, blocks=50):
     weights[f"u{n}"] *= 6e4
     weights[f"v{n}"] /= 6e4
     save(folder, body, weights, x * 2)
-    return f"a{n}", explained(folder, "android", precision="fp16")
+    with mock.patch.object(guards, "within_range", lambda graph, _: graph):  # It would mend this.
+        return f"a{n}", explained(folder, "android", precision="fp16")
 
 
 def clipped_range(folder, rng, blocks=50, target="android"):

@@ -79,6 +79,60 @@ CASES = {
     ),
 }
 
+ROWS = np.float32([[1], [0]]) * uniform(1, 2, 2, 16)
+WIDE = uniform(-40, 40, 2, 3, 16)
+HEAT = np.float32(np.arange(96 * 96) == [[9003], [4223], [8259]])
+RATES = np.float32(1e4 ** -np.linspace(0, 1, 8))
+LATE = [[0, 255, 3001, -70001, 131071]]
+CASES |= {
+    "logarithm_of_a_floor": spelled("c = Clip(x, tiny) y = Log(c)", ROWS),
+    "logarithm_with_epsilon": spelled("c = Add(tiny, x) y = Log(c)", ROWS),
+    "divisor_with_a_floor": spelled("s = ReduceL2(x, last) c = Max(s, tiny) y = Div(x, c)", ROWS),
+    "divisor_with_epsilon": spelled("s = ReduceMin(x, last) c = Add(s, tiny) y = Div(x, c)", -ROWS),
+    "root_of_a_floor": spelled("c = Clip(x, tiny) r = Sqrt(c) y = Div(x, r)", ROWS),
+    "softplus": spelled("e = Exp(x) a = Add(two, e) y = Log(a)", WIDE),
+    "log_add_exp": spelled("e = Exp(x) m = Neg(x) f = Exp(m) a = Add(e, f) y = Log(a)", WIDE),
+    "log_sum_exp": spelled("e = Exp(x) s = ReduceSum<keepdims=0>(e, last) y = Log(s)", WIDE),
+    "softmax": spelled("e = Exp(x) s = ReduceSum(e, last) y = Div(e, s)", WIDE),
+    "sigmoid": spelled("e = Exp(x) s = Add(e, one) y = Div(e, s)", WIDE),
+    **{
+        f"column_by_{name}": case(
+            f"i = ArgMax<axis=1>(x) f = Cast<to=1>(i) {body}", x=HEAT, weights={"w": 96.0}
+        )
+        for name, body in {
+            "floor": "q = Div(f, w) r = Floor(q) m = Mul(r, w) y = Sub(f, m)",
+            "remainder": "y = Mod<fmod=1>(f, w)",
+        }.items()
+    },
+    "distances_between_late_positions": case(
+        "f = Cast<to=1>(p) t = Transpose(f) y = Sub(f, t)", p=[[9001, 9002, 9005]]
+    ),
+    "late_angles": case(
+        "f = Cast<to=1>(p) a = Mul(f, r) y = Sin(a)", p=LATE, weights={"r": RATES[:, None]}
+    ),
+    "late_angles_as_an_outer_product": case(
+        "f = Cast<to=1>(p) a = MatMul(r, f) t = Transpose(a) c = Concat<axis=1>(t, t) y = Cos(c)",
+        p=LATE,
+        weights={"r": RATES[:, None]},
+    ),
+}
+STREAM = "a = MatMul(x, w) b = Add(a, x) c = Relu(b)"
+PAST_THE_RANGE = {
+    name: case(
+        body,
+        x=uniform(200, 600, 4, 8),
+        weights={"w": uniform(-90, 200, 8, 8), "g": (8,), **NUMBERS},
+    )
+    for name, body in {
+        "ratio_of_areas": "a = Mul(x, x) m = ReduceMax(a, last) s = Add(a, m) y = Div(a, s)",
+        "layer_norm": f"{STREAM} y = LayerNormalization(c, g)",
+        "spelled_norm": f"{STREAM} s = Pow(c, two) m = ReduceMean(s, last) e = Add(m, tiny)"
+        " r = Sqrt(e) y = Div(c, r)",
+        "logarithm": f"{STREAM} y = Log(c)",
+        "root": f"{STREAM} y = Sqrt(c)",
+    }.items()
+}
+
 
 @pytest.fixture
 def in_half(tmp_path, gpu_runner):
@@ -114,3 +168,21 @@ def test_a_huge_constant_that_is_no_mask_is_left_alone(tmp_path):
     graph = decomposed(*build(), tmp_path, half=True)
     assert not graph.notes
     assert any(value.data is not None and (value.data == LOWEST).all() for value in graph.uses)
+
+
+@pytest.mark.parametrize("name", ["divisor_with_a_floor", "late_angles"])
+def test_a_form_that_can_change_a_value_is_reported(name, tmp_path):
+    assert Converted(*CASES[name](), tmp_path, precision="fp16").artifact.notes
+    assert not Converted(*CASES[name](), tmp_path).artifact.notes
+
+
+@each(PAST_THE_RANGE)
+def test_what_the_samples_drive_past_the_range_is_held_smaller(build, gpu_runner, tmp_path):
+    converted = Converted(*build(), tmp_path, precision="fp16", sampled=True).check(gpu_runner)
+    assert any("times smaller" in note.reason for note in converted.artifact.notes)
+
+
+def test_an_output_past_the_range_is_named_and_not_rescaled(tmp_path):
+    build = case("[area] y = Mul(x, x)", x=uniform(200, 600, 4, 8))
+    (note,) = Converted(*build(), tmp_path, precision="fp16", sampled=True).artifact.notes
+    assert (note.node, "ends at 65504" in note.reason) == ("area", True)

@@ -190,6 +190,7 @@ _RULES: dict[str, Callable[..., Interval]] = {
     "Add": _each(np.add),
     "Concat": lambda _, *parts: _hull(*(part.whole() for part in parts)),
     "Div": _quotient,
+    "Floor": _each(np.floor),
     "Mul": _product,
     "Sub": lambda _, a, b: Interval(a.low - b.high, a.high - b.low),
     "Where": _chosen,

@@ -18,6 +18,10 @@ from edgeproof.graph.families import BROADCASTING, RESHAPES
 from edgeproof.graph.half import overflows, peak
 from edgeproof.graph.ir import Graph, Node, Origin, Value, constant
 from edgeproof.graph.rewrite import Replacement, rewrite, rewrite_at
+from edgeproof.graph.simplify.terms import number
+from edgeproof.precision.half.exponentials import without_large_exponentials
+from edgeproof.precision.half.floors import with_sound_floors
+from edgeproof.precision.half.wholes import with_exact_wholes
 
 FINITE_MASK = 30000
 """Far beyond any score, and two such masks still add up to a finite number."""
@@ -34,7 +38,8 @@ _CARRY_MASKS = (
 
 
 def guard(graph: Graph) -> Graph:
-    return rewrite(_with_finite_masks(graph), _safe_form)
+    graph = rewrite(with_exact_wholes(_with_finite_masks(graph)), _safe_form)
+    return with_sound_floors(graph)
 
 
 def _with_finite_masks(graph: Graph) -> Graph:
@@ -117,21 +122,19 @@ def _safe_form(node: Node) -> Replacement:
         return None
     if node.op in ("Sqrt", "Pow"):
         return _rescaled_root(node)
+    if node.op in ("Log", "Div") and (bounded := without_large_exponentials(node)):
+        return bounded
     if node.op in ("Mul", "Div"):
         return _scaled_sum(node) or _scaled_integer_product(node)
     return None
-
-
-def _number(x: Value) -> float | None:
-    return float(x.data.item()) if x.data is not None and x.data.size == 1 else None
 
 
 def _peel(x: Value, *names: str) -> tuple[Value, float | None]:
     """The other operand and the number, if one of these operators combined x with a number."""
     if (node := x.made_by(*names)) and len(node.operands) == 2:
         for inner, other in (node.operands, node.operands[::-1])[: 1 if node.op == "Div" else 2]:
-            if (number := _number(other)) and inner.dims == x.dims:
-                return inner, 1 / number if node.op == "Div" else number
+            if (given := number(other)) and inner.dims == x.dims:
+                return inner, 1 / given if node.op == "Div" else given
     return x, None
 
 
@@ -148,14 +151,14 @@ def _sum(x: Value, *names: str) -> tuple[Node, list[int], int] | None:
 def _squared(x: Value) -> Value | None:
     if (node := x.made_by("Mul")) and node.operands[0] is node.operands[1]:
         return node.operands[0]
-    if (node := x.made_by("Pow")) and _number(node.operands[1]) == 2:
+    if (node := x.made_by("Pow")) and number(node.operands[1]) == 2:
         return node.operands[0] if node.operands[0].dims == x.dims else None
     return None
 
 
 def _rescaled_root(node: Node) -> Value | None:
     """sqrt(factor * sum(x²) + epsilon), however it is spelled, and its reciprocal."""
-    exponent = 0.5 if node.op == "Sqrt" else _number(node.operands[1])
+    exponent = 0.5 if node.op == "Sqrt" else number(node.operands[1])
     inner, epsilon = _peel(node.operands[0], "Add")
     inner, factor = _peel(inner, "Mul", "Div")
     found = _sum(inner, "ReduceMean", "ReduceSum", "ReduceSumSquare")

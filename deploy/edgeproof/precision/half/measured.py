@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from edgeproof.errors import Finding, InputError
 from edgeproof.graph.half import LARGEST_HALF, peak
@@ -17,16 +17,10 @@ MOST_SAMPLES = 8
 _MASK = -1e8  # Lower values fill masks, for which `guard` has a finite form.
 
 
-def reaching(
-    graph: Graph,
-    samples: Iterable[Arrays] | None,
-    limit: float,
-    reason: str,
-    remedy: str = "",
-    *,
-    but_masks: bool = False,
+def peaks_past(
+    graph: Graph, samples: Iterable[Arrays] | None, limit: float, *, but_masks: bool = False
 ) -> tuple[dict[Value, float], list[Finding]]:
-    """The tensors that pass a limit, and a finding where each stretch of them starts."""
+    """The tensors that pass a limit, or a finding that they could not be measured."""
     if samples is None:
         return {}, []
     log.info("Checking the ranges for half precision")
@@ -38,12 +32,25 @@ def reaching(
                 large |= {value: max(most, large.get(value, 0))} if most > limit else {}
     except InputError as error:
         return {}, [Finding("", "model", f"its ranges were not checked against fp16's: {error}")]
-    findings = (
-        (x.node.origin if x.node else Origin(x.name, "input")).finding(reason.format(most), remedy)
-        for x, most in large.items()
+    return large, []
+
+
+def starts(large: Mapping[Value, float]) -> dict[Value, Origin]:
+    """Where each stretch of these tensors begins."""
+    return {
+        x: x.node.origin if x.node else Origin(x.name, "input")
+        for x in large
         if not x.node or large.keys().isdisjoint(x.node.operands)
+    }
+
+
+def overflow_findings(large: Mapping[Value, float]) -> list[Finding]:
+    remedy = "Scale its values down in the model, or use --precision fp32."
+    reason = "it reaches {:.3g} on the samples, and half precision ends at 65504"
+    findings = (
+        origin.finding(reason.format(large[x]), remedy) for x, origin in starts(large).items()
     )
-    return large, list(dict.fromkeys(findings))
+    return list(dict.fromkeys(findings))
 
 
 def range_findings(graph: Graph, samples: Iterable[Arrays]) -> list[Finding]:
@@ -51,6 +58,5 @@ def range_findings(graph: Graph, samples: Iterable[Arrays]) -> list[Finding]:
 
     A norm is one node here, or is rescaled where it was exported in pieces.
     """
-    reason = "it reaches {:.3g} on the samples, and half precision ends at 65504"
-    remedy = "Scale its values down in the model, or use --precision fp32."
-    return reaching(guard(graph), samples, LARGEST_HALF, reason, remedy, but_masks=True)[1]
+    large, notes = peaks_past(guard(graph), samples, LARGEST_HALF, but_masks=True)
+    return [*notes, *overflow_findings(large)]

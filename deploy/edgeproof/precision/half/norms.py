@@ -36,6 +36,8 @@ MARGIN = 4
 _LEAST, _MOST = math.sqrt(SMALLEST_HALF), math.sqrt(LARGEST_HALF)
 """The values whose squares half precision holds."""
 
+_MOST_BITS = 14
+"""A scale and its inverse are constants in half precision too."""
 _Rules = dict[Node, Callable[[Node], Replacement]]
 
 
@@ -201,6 +203,7 @@ def _scale_for(least: float, most: float) -> float | None:
         return None
     most = max(least, most)
     lowest, highest = math.ceil(math.log2(_LEAST / least)), math.floor(math.log2(_MOST / most))
+    lowest, highest = max(lowest, -_MOST_BITS), min(highest, _MOST_BITS)
     if lowest > highest:
         return None
     return 1.0 if lowest <= 0 <= highest else 2.0 ** ((lowest + highest) // 2)

@@ -14,7 +14,7 @@ from edgeproof.graph.decompose.forms import is_float
 from edgeproof.graph.families import QUANTIZED
 from edgeproof.graph.half import LARGEST_HALF, SMALLEST_HALF, overflows, peak
 from edgeproof.graph.ir import Graph, Node, Origin, Value
-from edgeproof.precision.half.measured import MOST_SAMPLES, reaching
+from edgeproof.precision.half.measured import MOST_SAMPLES, peaks_past, starts
 from edgeproof.precision.kept import check_kept
 from edgeproof_runners.base import Arrays
 
@@ -56,7 +56,8 @@ def needs_fp32(
     """The nodes, and what the user should know of them."""
     check_kept(keep_high, (node.origin.name for node in graph.nodes))
     reason = "its results near or pass 65504 on the samples, so they stay in fp32"
-    large, notes = reaching(graph, samples, LARGEST_HALF / _HEADROOM, reason)
+    large, notes = peaks_past(graph, samples, LARGEST_HALF / _HEADROOM)
+    notes += dict.fromkeys(origin.finding(reason) for origin in starts(large).values())
     high = {
         node
         for node in graph.nodes

@@ -174,6 +174,7 @@ class Converter:
             last.outputs,
             last.placement,
             tuple(dict.fromkeys(note for part in parts.values() for note in part.notes)),
+            ranges_measured=self._settings.precision == "fp16",
             guards=tuple(parts[last.name].guards),
             signatures=signatures,
         )

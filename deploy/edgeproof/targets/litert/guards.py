@@ -6,6 +6,7 @@ from edgeproof.contract import Guard
 from edgeproof.graph.ir import Graph
 from edgeproof.precision.half.forms import with_floored_masks
 from edgeproof.precision.half.norms import every_norm_guard, with_earned_guards
+from edgeproof.precision.half.rescaling import within_range
 from edgeproof.precision.half.sums import with_earned_splits, with_every_split, with_same_splits
 from edgeproof.targets.litert.accelerator import Accelerator
 from edgeproof.targets.litert.settings import LiteRtSettings
@@ -33,6 +34,7 @@ def with_needed_guards(
     else:
         graph, guards = with_earned_guards(graph, samples, accelerator.fuses_layer_norm)
         graph = with_floored_masks(graph)
+    graph = within_range(graph, samples)
     if like is not None:
         graph = with_same_splits(graph, like)
     elif settings.accumulate == "fp16" and accelerator.sums_in_half:
