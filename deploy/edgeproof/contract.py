@@ -149,5 +149,8 @@ class Target(Protocol):
     def runner(self, request: Request, place: Place) -> Runner:
         """What runs the converted model there."""
 
+    def layer_times(self, artifact: Artifact, measurement: Measurement) -> dict[str, float]:
+        """The profiler's times in milliseconds, in the source's names as far as it tells them."""
+
     def observe(self, artifact: Artifact, measurement: Measurement) -> Placement:
         """The placement that the runtime reported, in the source's names; else the prediction."""

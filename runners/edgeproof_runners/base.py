@@ -49,6 +49,10 @@ class Job:
     loop: Loop | None = None
     """With it, `warmup` and `runs` count tokens."""
 
+    @property
+    def is_profiled(self) -> bool:
+        return bool(self.runs) and not self.times_only and not self.loop
+
     def untimed(self, model: Path, samples: Iterable[Arrays], folder: str) -> Job:
         """The same calls for their outputs alone, in float32, with a scratch folder inside ours."""
         return Job(model, samples, self.scratch / folder, signature=self.signature, loop=self.loop)
@@ -104,6 +108,10 @@ class Measurement:
     values: Values = "measured"
     other_timings: Mapping[str, Timings] = field(default_factory=dict)
     """The same model in other conditions, such as each batch size."""
+    kernels: int | None = None
+    """How many GPU kernels one inference launches."""
+    kernel_times: Sequence[tuple[str, float]] = ()
+    """From LiteRT's profiler: each kernel's name and milliseconds, in the order of one run."""
 
     def warned(self, warning: str) -> Measurement:
         return replace(self, warnings=(*self.warnings, warning))

@@ -1,6 +1,7 @@
 """What the host and a phone share of LiteRT: its constants, and the meaning of its log."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from edgeproof_runners.base import Delegation, Job
@@ -31,6 +32,8 @@ ELEMENT_TYPES = {
 WHOLE_MODEL = "the whole model"
 """Stands for the operator in a rejection that is not about one operator."""
 
+_OPERATOR_EVENT, _KERNEL_EVENTS = 2, 4 | 8
+_DELEGATE = re.compile(r"LITERT_|TfLite\w+Delegate")
 _REJECTED = re.compile(r"not supported by GPU delegate:\n(.*?)^\w+ operations will", re.S | re.M)
 _COMPLAINT = re.compile(
     r"^(?:ERROR: (?:\[.*?\] ?)?|[EF]\d{4} .*?\] |WARNING: (?=Attempting to use a delegate))(.+)",
@@ -81,6 +84,13 @@ def complaints(log: str) -> list[str]:
 def warnings(log: str) -> tuple[str, ...]:
     """The errors of a run that succeeded: some faults, such as an oversized buffer, only log."""
     return tuple(f"LiteRT said: {line}" for line in complaints(log)[:3])
+
+
+def kernel_times(events: Iterable[tuple[str, int, int]]) -> list[tuple[str, float]]:
+    """From the profiler's tags, types and microseconds. A delegate's kernels stand for its node."""
+    found = [event for event in events if event[1] & (_OPERATOR_EVENT | _KERNEL_EVENTS)]
+    has_kernels = any(kind & _KERNEL_EVENTS for _, kind, _ in found)
+    return [(tag, us / 1e3) for tag, _, us in found if not (has_kernels and _DELEGATE.match(tag))]
 
 
 def refused(total: int, reason: str) -> tuple[Delegation, tuple[str, ...]]:

@@ -52,7 +52,7 @@ def test_two_models_run_in_alternating_rounds(clock, new_ms, flags, verdict, sta
     clock["new"] = new_ms
     rows, _ = compare("net.onnx", "net.onnx", *ON_CPU, *flags, "--strict", status=status)
     assert rows["latency p50"] == verdict
-    assert clock["order"][2:] == ["base", "new", "new", "base"] * 5
+    assert clock["order"][-20:] == ["base", "new", "new", "base"] * 5
     assert stored("out/compare/base")["verdict"] == stored("out/compare/new")["verdict"] == "passed"
 
 

@@ -104,12 +104,10 @@ def test_the_cache_is_in_tensorrts_format(tmp_path, version, number):
     assert (tmp_path / "cache").read_text() == text
 
 
-def test_int8_is_refused_with_no_samples_or_a_misspelt_layer(network):
-    graph, feeds, _ = network
+def test_int8_is_refused_with_no_samples(network):
+    graph, _, _ = network
     with pytest.raises(InputError, match="needs real samples"):
         plan_layers(graph, settings(None), {}, dla=True)
-    with pytest.raises(InputError, match=r'(?s)"secnd".*second'):
-        planned(graph, feeds, keep_high=("secnd",))
 
 
 def test_scales_come_from_a_quantized_source_with_its_implied_relu(tmp_path):

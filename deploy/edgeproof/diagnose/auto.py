@@ -13,7 +13,7 @@ from edgeproof.diagnose.layers import Layer, layers_of
 from edgeproof.diagnose.locate import Search
 from edgeproof.errors import InputError
 from edgeproof.pipeline.stages import Stages
-from edgeproof.precision.int8.weights import WEIGHTED
+from edgeproof.precision.weights.channels import WEIGHTED
 from edgeproof.profile.base import Precision
 from edgeproof.report.text import number, plural
 
@@ -34,7 +34,7 @@ class Choice:
 def choose_precision(stages: Stages, scratch: Path) -> Choice:
     """Where nothing passes, the choice is the highest precision that converts."""
     with stages.runner() as runner:
-        return _Chooser(Bench(runner, scratch), stages).choose()
+        return _Chooser(Bench(runner, scratch), stages.on_calibration()).choose()
 
 
 class _Chooser:

@@ -1,6 +1,6 @@
 """Why a layer is wrong, from the values that pass through it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from edgeproof.checks.metrics import Array, real
 from edgeproof.graph.half import LARGEST_HALF, SMALLEST_HALF
 
+_UNEVEN = 16  # The smaller tensor is then left with 8 levels.
 _RESCALE = "Rescale these values in the model, or use --precision auto."
 
 
@@ -26,6 +27,8 @@ class Values:
     """Everything else that the source's nodes read or make there."""
     excess: float
     """How many times its inputs exceed what they were in calibration."""
+    joined: Sequence[Array] = ()
+    """The tensors that a Concat there gives one scale."""
 
 
 NEAR_TIE = Cause(
@@ -54,6 +57,8 @@ def numeric_cause(values: Values, *, int8: bool, int8_weights: bool) -> Cause:
     if max(peaks, default=0) > LARGEST_HALF:
         detail = f"its values reach {max(peaks):.3g}, and half precision ends at 65504"
         return Cause("half-precision overflow", detail, _RESCALE)
+    if int8 and (shared := _shared_scale(values.joined)):
+        return shared
     if int8:
         return _int8_cause(want, got, values.excess)
     if least := min((peak for peak in peaks if 0 < peak < SMALLEST_HALF), default=0):
@@ -72,6 +77,18 @@ def numeric_cause(values: Values, *, int8: bool, int8_weights: bool) -> Cause:
         return Cause("int8 rounding", detail, "Add the node to keep_high.")
     detail = "it is right in fp32 and within range: a long sum, a cancellation, or a faulty kernel"
     return Cause("half-precision rounding", detail, "Use --precision auto.")
+
+
+def _shared_scale(joined: Sequence[Array]) -> Cause | None:
+    peaks = [peak for x in joined if (peak := float(np.abs(real(x)).max(initial=0)))]
+    if not peaks or max(peaks) < _UNEVEN * min(peaks):
+        return None
+    detail = (
+        f"it gives one scale to a tensor that reaches {max(peaks):.3g} "
+        f"and one that stays within {min(peaks):.3g}"
+    )
+    remedy = "Add the node to keep_high, or cut the model before it and join them in the app."
+    return Cause("shared int8 scale", detail, remedy)
 
 
 def _int8_cause(want: Array, got: Array, excess: float) -> Cause:

@@ -189,16 +189,19 @@ class _Inquiry:
     def _numeric_cause(self, location: Location, layer: Layer) -> causes.Cause:
         stages, sample = self.stages, self.trial.sample
         survey = location.survey
-        operands, excess = [], 0.0
+        operands, excess, joined = [], 0.0, []
         with suppress(InputError):
             alone = cut_out(stages, sample, {layer}, self.layers)
             inner = [name for node in alone.model.graph.node for name in node.output if name]
             made = stages.reference.replay(sample, alone.inputs, inner)
             operands = [*alone.inputs.values(), *alone.constants.values(), *made.values()]
             excess = _excess(alone, stages)
+            joins = (node for node in alone.model.graph.node if node.op_type == "Concat")
+            known = {**alone.inputs, **made}
+            joined = [known[name] for node in joins for name in node.input if name in known]
         deployment = stages.request.deployment
         return causes.numeric_cause(
-            causes.Values(survey.due(layer), survey.seen[layer.tensor], operands, excess),
+            causes.Values(survey.due(layer), survey.seen[layer.tensor], operands, excess, joined),
             int8=deployment.precision == "int8",
             int8_weights=deployment.weight_type in ("int8", "int4"),
         )

@@ -24,7 +24,7 @@ from edgeproof.sources.prepare import infer_types
 from edgeproof.sources.source import Source
 
 _TARGETS = get_args(TargetName)
-_NAMES_SHOWN = 3
+_NAMES_SHOWN, _COSTLIEST_SHOWN = 3, 5
 
 
 def inspect(
@@ -92,7 +92,9 @@ def _outlook(plan: Plan, in_full: bool) -> str:
         lines = [*_placement("As exported", before, in_full), *lines]
     if artifact.cost:
         lines.append(f"Cost: {cost.summary(artifact.cost)}")
-        lines += (f"  {printable(line)}" for line in cost.dearer(artifact.cost))
+        costliest = cost.costliest(artifact.cost)[: None if in_full else _COSTLIEST_SHOWN]
+        for label, nodes in (("Costliest", costliest), ("Dearer", cost.dearer(artifact.cost))):
+            lines += (f"  {label}: {printable(line)}" for line in nodes)
     return _section(heading, [*lines, *(f"Note: {printable(note)}" for note in artifact.notes)])
 
 

@@ -15,6 +15,7 @@ from edgeproof.checks.stepwise import Wiring
 from edgeproof.diagnose.layers import Layer
 from edgeproof.errors import InputError
 from edgeproof.pipeline.stages import Stages
+from edgeproof.precision.kept import matching
 from edgeproof.profile.reader import read_profile
 from edgeproof_runners.base import Arrays
 
@@ -115,7 +116,7 @@ def as_job(subgraph: Subgraph, stages: Stages, gates: Mapping[str, float], folde
         _save(folder / "calibration" / f"{number}.npz", sample)
     deployment = stages.request.deployment
     settings = deployment.model_dump(mode="json", include=_KEPT_SETTINGS, exclude_defaults=True)
-    if kept := [name for name in deployment.keep_high if name in subgraph.node_names]:
+    if kept := [name for name in deployment.keep_high if matching(name, subgraph.node_names)]:
         settings["keep_high"] = kept
     # A constant or an infinity can be right inside a model, and is then no failure.
     settings["gates"] = {**gates, "finite": False, "varies": False}

@@ -29,7 +29,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Growth:
-    """A source node that the conversion made dearer."""
+    """What a source node cost before the conversion, and after it."""
 
     node: str
     before: Cost
@@ -46,6 +46,8 @@ class Costs:
     """The nodes that gained the most products, then weights."""
     is_lower_bound: bool = False
     """Sizes that are only known at run time count as 1, and a loop's body counts once."""
+    costliest: tuple[Growth, ...] = ()
+    """The nodes with the largest share of the converted model's products and bytes."""
 
     @classmethod
     def of(cls, source: Graph, converted: Mapping[str, Cost] | None = None) -> Costs:
@@ -54,10 +56,18 @@ class Costs:
         is_open = any(n.bodies or not all(v.is_static for v in n.outputs) for n in source.nodes)
         if converted is None:
             return cls(total(before.values()), is_lower_bound=is_open)
-        changes = (Growth(name, before.get(name, Cost()), now) for name, now in converted.items())
+        changes = [Growth(name, before.get(name, Cost()), now) for name, now in converted.items()]
         grown = sorted((g for g in changes if max(_gain(g)) > 0), key=_gain, reverse=True)
-        listed = tuple(grown[:_MOST_LISTED])
-        return cls(total(before.values()), total(converted.values()), listed, is_open)
+        whole = total(converted.values())
+        changes.sort(key=lambda change: -_share(change.after, whole))
+        listed, costliest = (tuple(nodes[:_MOST_LISTED]) for nodes in (grown, changes))
+        return cls(total(before.values()), whole, listed, is_open, costliest)
+
+
+def _share(part: Cost, whole: Cost) -> float:
+    """Arithmetic and memory traffic count alike, as either can bound a device."""
+    moved, all_moved = (cost.weight_bytes + cost.activation_bytes for cost in (part, whole))
+    return part.products / max(whole.products, 1) + moved / max(all_moved, 1)
 
 
 def _gain(growth: Growth) -> tuple[int, int]:

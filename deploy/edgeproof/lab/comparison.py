@@ -23,7 +23,7 @@ from edgeproof.lab.statistics import (
 from edgeproof.report import wording
 from edgeproof.report.model import Report
 from edgeproof.report.storage import read_report
-from edgeproof.report.text import markdown, markdown_table, number, size
+from edgeproof.report.text import amount, markdown, markdown_table, number, size
 
 _BLOCKS = 10
 _ERRORS = ("relative_l2", "mismatches")
@@ -87,6 +87,7 @@ def compare_sides(base: Side, new: Side, limits: Thresholds, notes: Sequence[str
         *_accuracy(base.report, new.report),
         *_gates(base.report, new.report),
         *_placement(base.placement, new.placement),
+        *_counts(base.report, new.report, limits),
         _growth("size", base.bytes, new.bytes, size, limits),
         _memory(base.peak_memory_bytes, new.peak_memory_bytes, limits),
     ]
@@ -155,6 +156,17 @@ def _growth(
     change = exact_change(base, new)
     status = change.status(limits)
     return Row(scenario, show(base), show(new), _percent(change.estimate), status, change.estimate)
+
+
+def _counts(base: Report | None, new: Report | None, limits: Thresholds) -> Iterator[Row]:
+    """They have no noise, so they show a step that a latency's interval would hide."""
+    if not base or not new:
+        return
+    if base.kernels and new.kernels:
+        yield _growth("GPU kernels", base.kernels, new.kernels, number, limits)
+    if (a := base.cost and base.cost.after) and (b := new.cost and new.cost.after):
+        yield _growth("products", a.products, b.products, amount, limits)
+        yield _growth("bytes written", a.activation_bytes, b.activation_bytes, size, limits)
 
 
 def _memory(base: int | None, new: int | None, limits: Thresholds) -> Row:

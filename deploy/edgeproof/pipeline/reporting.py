@@ -72,7 +72,7 @@ def _with_evidence(
     report: Report, stages: Stages, artifact: Artifact, evidence: Evidence
 ) -> Report:
     run = evidence.measurement
-    host = run.host_outputs
+    host, latency = run.host_outputs, _summary(run.timings)
     noted = {note.node for note in report.notes}  # The conversion has dealt with these.
     return replace(
         report,
@@ -84,7 +84,8 @@ def _with_evidence(
         host_accuracy=stages.accuracy(artifact, evidence.expected, host) if host else (),
         placement=evidence.placement,
         mispredicted=_mispredicted(artifact.placement, evidence.placement),
-        latency=_summary(run.timings),
+        latency=latency and replace(latency, layers_ms=stages.target.layer_times(artifact, run)),
+        kernels=run.kernels,
         software_time=_summary(run.software_timings),
         baselines={name: ms for name, t in run.baselines.items() if (ms := _summary(t))},
         other_latencies={name: ms for name, t in run.other_timings.items() if (ms := _summary(t))},

@@ -26,6 +26,7 @@ from edgeproof.graph.ports import encoded, omitted
 from edgeproof.pipeline.devices import open_runners
 from edgeproof.pipeline.plan import Plan, where
 from edgeproof.pipeline.ready import ReadyFile, adopt
+from edgeproof.precision.kept import kept_nodes, without_effect
 from edgeproof.profile.model import Profile
 from edgeproof.report.text import plural
 from edgeproof.samples import open_calibration, open_samples
@@ -88,6 +89,13 @@ class Stages:
         other.plan = replace(self.plan, request=replace(self.request, deployment=deployment))
         return other
 
+    def on_calibration(self) -> Stages:
+        """For a search, which must not see the samples that the result is gated on."""
+        other = copy.copy(self)
+        if self.profile.calibration and self.calibration:
+            other.samples = self.calibration
+        return other
+
     def prepare(self, taps: Sequence[str] = ()) -> Graph:
         log.info("Preparing the graph")
         dynamic = self.target.keeps_dynamic(self.request, has_samples=not self.samples.is_random)
@@ -98,7 +106,19 @@ class Stages:
         log.info("Converting for %s in %s", self.plan.target, self.request.deployment.precision)
         calibration = self.calibration.encoded(graph.input_ports) if self.calibration else None
         folder.mkdir(parents=True, exist_ok=True)
-        return self.target.convert(graph, replace(self.request, calibration=calibration), folder)
+        request = replace(self._with_kept_nodes(graph), calibration=calibration)
+        artifact = self.target.convert(graph, request, folder)
+        converted = {node.source for node in artifact.placement.nodes}
+        gone = without_effect(self.request.deployment.keep_high, converted)
+        return replace(artifact, notes=(*artifact.notes, *gone))
+
+    def _with_kept_nodes(self, graph: Graph) -> Request:
+        """Targets get `keep_high` as plain names."""
+        written = self.request.deployment
+        names = [node.name for node in self.source.main.statements if node.name]
+        nodes = dict.fromkeys([*(node.origin.name for node in graph.every_node()), *names])
+        kept = written.model_copy(update={"keep_high": kept_nodes(written.keep_high, nodes)})
+        return replace(self.request, deployment=kept)
 
     def adopt(self, path: Path, folder: Path) -> Artifact:
         """Take another tool's file for this model, in place of converting it."""

@@ -41,7 +41,10 @@ class Range:
     @property
     def is_too_wide(self) -> bool:
         """Whether 256 even steps would round a good share of the values to zero."""
-        return self.small < (self.high - self.low) / 512
+        return self.is_lost_in(self)
+
+    def is_lost_in(self, shared: Range) -> bool:
+        return self.small < (shared.high - shared.low) / 512
 
     def __or__(self, other: Range) -> Range:
         return Range(min(self.low, other.low), max(self.high, other.high))

@@ -32,6 +32,10 @@ def dearer(costs: Costs) -> list[str]:
     ]
 
 
+def costliest(costs: Costs) -> list[str]:
+    return [f'"{node.node}": {_change(node.before, node.after)}' for node in costs.costliest]
+
+
 def share(placement: Placement) -> str:
     """How much of the work is accelerated, where that is known and is in question."""
     whole = sum(node.products for node in placement.nodes)

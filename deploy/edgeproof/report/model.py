@@ -134,6 +134,8 @@ class Report:
     """The same model in other conditions, such as each batch size. No gate reads them."""
     cost: Costs | None = None
     """What one inference costs, before and after the conversion."""
+    kernels: int | None = None
+    """How many GPU kernels one inference launches, where the runtime or the driver tells."""
     guards: tuple[Guard, ...] = ()
     """Each guard against half precision that costs kernels, whether kept or left out."""
     placement: Placement

@@ -35,7 +35,10 @@ def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:
         yield from ((label, f"{p.name}: {wording.port(p)}") for p in ports[:_LONGEST_LIST])
     yield "Placement", wording.placement(report.placement) + cost.share(report.placement)
     if report.cost:
-        yield "Cost", cost.summary(report.cost)
+        yield (
+            "Cost",
+            cost.summary(report.cost) + f"; {report.kernels} GPU kernels" * bool(report.kernels),
+        )
     if report.guards:
         yield "Guards", guards.summary(report.guards)
     if report.on:

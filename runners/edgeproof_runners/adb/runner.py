@@ -71,6 +71,8 @@ class AdbRunner:
                 and measurement.delegation.accelerated
             ):
                 measurement = self._with_cpu_baseline(space, job, measurement)
+            if measurement.timings and job.is_profiled:
+                measurement = self._with_profile(space, job, measurement)
         return self._with_host_outputs(job, samples, measurement)
 
     def _measure(self, space: Workspace, job: Job, samples: Sequence[Arrays]) -> Measurement:
@@ -107,10 +109,13 @@ class AdbRunner:
         simulator = self._simulator(result, on_gpu)
         return _without_latency(measurement, simulator) if simulator else measurement
 
-    def _execute(self, space: Workspace, accelerator: str, job: Job, samples: int) -> Result:
+    def _execute(
+        self, space: Workspace, accelerator: str, job: Job, samples: int, *, profiled: bool = False
+    ) -> Result:
         return space.execute(
             (accelerator, litert.gpu_mode(job), self.cpu_threads, samples, job.warmup, job.runs),
             ["--tokens"] if job.loop else [job.signature] if job.signature else [],
+            profiled=profiled,
         )
 
     def _with_cpu_baseline(self, space: Workspace, job: Job, gpu: Measurement) -> Measurement:
@@ -123,6 +128,20 @@ class AdbRunner:
             return gpu.warned(f"The phone's CPU could not be timed: {error}")
         name = f"the phone's {'throttled ' if hot else ''}CPU on {self.cpu_threads} threads"
         return replace(gpu, baselines={name: timings} if timings else {})
+
+    def _with_profile(self, space: Workspace, job: Job, timed: Measurement) -> Measurement:
+        """In a load of its own, as the profiler slows the runs."""
+        _log.info("Profiling on %s", self._found.serial)
+        is_refused = timed.delegation and not timed.delegation.accelerated
+        accelerator, once = (
+            "cpu" if is_refused else self.accelerator,
+            replace(job, warmup=0, runs=1),
+        )
+        try:
+            result = self._execute(space, accelerator, once, samples=0, profiled=True)
+        except DeviceError as error:
+            return timed.warned(f"The layers could not be timed: {error}")
+        return replace(timed, kernel_times=litert.kernel_times(result.values.get("events", ())))
 
     def _with_host_outputs(
         self, job: Job, samples: Sequence[Arrays], measurement: Measurement

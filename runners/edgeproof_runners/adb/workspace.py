@@ -108,11 +108,14 @@ class Workspace:
         self.phone.push(packed, self.folder / packed.name)
         packed.unlink()
 
-    def execute(self, arguments: Sequence[object], call: Sequence[str] = ()) -> Result:
+    def execute(
+        self, arguments: Sequence[object], call: Sequence[str] = (), *, profiled: bool = False
+    ) -> Result:
         limit_s = math.ceil(self.phone.timeout_s)
         program = quote("./runner", *arguments, limit_s, *call)
         start = f"{quote('cd', self.folder)} && rm -f result.json outputs.bin"
         paths = 'LD_LIBRARY_PATH=. ADSP_LIBRARY_PATH="$PWD"'  # The second is for a Hexagon NPU.
+        paths += " PROFILE=1" * profiled
         reply = self.phone.attempt(f"{start} && {paths} {program}", limit_s + _GRACE_S)
         if reply.status:
             raise _failure(reply.status, reply.text, limit_s)

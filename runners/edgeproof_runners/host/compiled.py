@@ -7,7 +7,7 @@ import os
 from collections.abc import Container, Mapping
 from contextlib import ExitStack
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ _FOLDER = Path(ai_edge_litert.__file__).parent
 _RUNTIME_LIBRARY_DIR, _STRING = 22, 8
 _READ, _WRITE = 0, 1
 _TIMED_OUT = 7
+_HOST_MEMORY, _DYNAMIC_OUTPUT_BYTES = 1, 256 << 20
+"""An output needs its buffer before the data has decided its size."""
 # WebGPU's readback soon gives up on a slow GPU. Each of these has the run itself wait a minute.
 _WAIT_IN_RUN = "wait_type = 1\nbenchmark_mode = true\n"
 
@@ -34,12 +36,31 @@ class _EnvironmentOption(ctypes.Structure):
     _fields_ = (("tag", ctypes.c_int64), ("type", ctypes.c_int64), ("value", c_char_p))
 
 
-class _TensorType(ctypes.Structure):
+class _Layout(ctypes.Structure):
     _fields_ = (
-        ("element", c_int),
         ("rank", ctypes.c_uint, 7),
         ("dimensions", ctypes.c_int32 * 8),
         ("strides", ctypes.c_uint32 * 8),
+    )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.dimensions[: self.rank])
+
+
+class _TensorType(ctypes.Structure):
+    _fields_ = (("element", c_int), ("layout", _Layout))
+
+
+class _Event(ctypes.Structure):
+    _fields_ = (
+        ("tag", c_char_p),
+        ("kind", c_int),
+        ("start_us", ctypes.c_uint64),
+        ("elapsed_us", ctypes.c_uint64),
+        ("memory", c_size_t * 6),
+        ("metadata", ctypes.c_uint64 * 2),
+        ("source", c_int),
     )
 
 
@@ -88,6 +109,10 @@ class Buffer:
     handle: c_void_p
     dtype: str
     shape: tuple[int, ...]
+
+    @property
+    def is_static(self) -> bool:
+        return min(self.shape, default=1) > 0
 
     def write(self, array: NDArray[Any]) -> None:
         if array.dtype != self.dtype or array.shape != self.shape:
@@ -144,7 +169,13 @@ class CompiledModel:
     """
 
     def __init__(
-        self, path: Path, gpu_mode: str | None, signature: str | None, cleanup: ExitStack
+        self,
+        path: Path,
+        gpu_mode: str | None,
+        signature: str | None,
+        cleanup: ExitStack,
+        *,
+        profiled: bool = False,
     ) -> None:
         self._cleanup, self.is_for_gpu = cleanup, gpu_mode is not None
         model = self._own("Model", _get("CreateModelFromFile", _environment(), os.fsencode(path)))
@@ -155,9 +186,10 @@ class CompiledModel:
         if gpu_mode:
             mode = litert.GPU_PRECISION[gpu_mode]
             _add_options(options, b"gpu_options", f"precision = {mode}\n{_WAIT_IN_RUN}")
+        runtime = f"enable_profiling = {json.dumps(profiled)}\n"
         if signature:
-            selection = f"selected_signature_keys = [{json.dumps(signature, ensure_ascii=False)}]"
-            _add_options(options, b"runtime_options_string", selection)
+            runtime += f"selected_signature_keys = [{json.dumps(signature, ensure_ascii=False)}]"
+        _add_options(options, b"runtime_options_string", runtime)
         compiled = _get("CreateCompiledModel", _environment(), model, options)
         self._compiled = self._own("CompiledModel", compiled)
 
@@ -171,13 +203,34 @@ class CompiledModel:
         for name, buffer in inputs.items():
             buffer.write(sample[name])
         self.invoke(self._chosen, inputs, outputs)
-        return {name: buffer.read() for name, buffer in outputs.items()}
+        return {name: buffer.read() for name, buffer in self._sized(outputs).items()}
+
+    def _sized(self, outputs: Mapping[str, Buffer]) -> Mapping[str, Buffer]:
+        """With the shapes that the last run gave those whose size depends on the data."""
+        if all(buffer.is_static for buffer in outputs.values()):
+            return outputs
+        index, layouts = self.signatures[self._chosen].index, (_Layout * len(outputs))()
+        asked = "GetCompiledModelOutputTensorLayouts"
+        _call(asked, self._compiled, index, c_size_t(len(outputs)), layouts, c_bool(False))
+        return {k: replace(b, shape=now.shape) for (k, b), now in zip(outputs.items(), layouts)}
 
     def invoke(self, key: str, inputs: Mapping[str, Buffer], outputs: Mapping[str, Buffer]) -> None:
         signature = self.signatures[key]
         reads = _handles([inputs[name] for name in signature.names["Input"]])
         writes = _handles([outputs[name] for name in signature.names["Output"]])
         _call("RunCompiledModel", self._compiled, signature.index, *reads, *writes)
+
+    def profile(self, sample: Arrays) -> list[tuple[str, float]]:
+        self.run(sample)
+        profiler = _get("CompiledModelGetProfiler", self._compiled)
+        _call("StartProfiler", profiler)
+        self.run(sample)
+        _call("StopProfiler", profiler)
+        events = (_Event * _get("GetNumProfilerEvents", profiler, kind=c_int).value)()
+        _call("GetProfilerEvents", profiler, len(events), events)
+        return litert.kernel_times(
+            (e.tag.decode(errors="replace"), e.kind, e.elapsed_us) for e in events
+        )
 
     def node_count(self) -> int:
         metrics = _get("CompiledModelGetDelegationMetrics", self._compiled)
@@ -209,17 +262,23 @@ class CompiledModel:
                 tensor = _get(f"GetSignature{side}TensorByIndex", signature.handle, index)
                 asked = f"GetCompiledModel{side}BufferRequirements"
                 needs = _get(asked, self._compiled, signature.index, index)
-                buffers[name] = self._buffer(name, tensor, needs)
+                buffers[name] = self._buffer(name, tensor, needs, side == "Output")
         return buffers
 
-    def _buffer(self, name: str, tensor: c_void_p, needs: c_void_p) -> Buffer:
+    def _buffer(self, name: str, tensor: c_void_p, needs: c_void_p, is_output: bool) -> Buffer:
         kind = _get("GetRankedTensorType", tensor, kind=_TensorType)
-        shape = tuple(kind.dimensions[: kind.rank])
-        if min(shape, default=1) < 1:
+        shape = kind.layout.shape
+        if min(shape, default=1) > 0:
+            made = "CreateManagedTensorBufferFromRequirements"
+            handle = _get(made, _environment(), ctypes.byref(kind), needs)
+        elif is_output and 0 not in shape:
+            kind.layout.dimensions[: len(shape)] = [abs(size) for size in shape]
+            room = c_size_t(_DYNAMIC_OUTPUT_BYTES)
+            handle = _get(
+                "CreateManagedTensorBuffer", _environment(), _HOST_MEMORY, ctypes.byref(kind), room
+            )
+        else:
             raise LiteRtError(f'"{name}" is empty or has no fixed size')
-        handle = _get(
-            "CreateManagedTensorBufferFromRequirements", _environment(), ctypes.byref(kind), needs
-        )
         return Buffer(self._own("TensorBuffer", handle), litert.ELEMENT_TYPES[kind.element], shape)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -64,6 +65,7 @@ class HostRunner:
             times and replace(times, load_ms=load_ms),
             peak_memory_bytes=self._call("peak_memory_bytes"),
             state=_state(),
+            kernel_times=self._profile(job, samples, None),
         )
 
     def _on_gpu(self, job: Job, samples: Spool) -> Measurement:
@@ -93,7 +95,7 @@ class HostRunner:
         chosen = _affordable(job, samples) if adapter.software and job.loop else samples
         outputs = self._outputs(chosen, job.scratch / "outputs")
         times = None if adapter.software else self._times(job, samples)
-        return Measurement(
+        measurement = Measurement(
             _runtime(
                 f"GPU delegate on {adapter.name}" + f", {adapter.description}" * adapter.software
             ),
@@ -104,6 +106,20 @@ class HostRunner:
             state=_state() | {"gpu": adapter.name, "software_gpu": adapter.software},
             warnings=litert.warnings(child.log),
         )
+        if not adapter.software:
+            return replace(
+                measurement, kernel_times=self._profile(job, samples, litert.gpu_mode(job))
+            )
+        if not job.is_profiled:
+            return measurement
+        # The first run has also laid the weights out.
+        return replace(measurement, kernels=child.count_kernels(samples[0]) or None)
+
+    def _profile(self, job: Job, samples: Spool, mode: str | None) -> list[tuple[str, float]]:
+        if job.is_profiled:
+            with suppress(CallFailed):  # The C API takes fewer kinds of port than the interpreter.
+                return self._call("profile", job.model, mode, job.signature, samples[0])
+        return []
 
     def _refused(self, job: Job, samples: Spool, reason: str) -> Measurement:
         total, dynamic = self._call("load_on_cpu", job.model, job.signature, job.loop)

@@ -47,6 +47,14 @@ class Server:
         self._model = CpuModel(path, signature)
         return self._model.node_count, self._model.is_dynamic()
 
+    def profile(
+        self, path: Path, precision: str | None, signature: str | None, sample: Arrays
+    ) -> list[tuple[str, float]]:
+        """In a load of its own, as the profiler slows the runs."""
+        self.unload()
+        model = compiled.CompiledModel(path, precision, signature, self._cleanup, profiled=True)
+        return model.profile(sample)
+
     def has_driver(self) -> bool:
         return compiled.has_driver()
 

@@ -61,7 +61,9 @@ class NpuPhone(AdbRunner):
             delegation=compiled,
         )
 
-    def _execute(self, space: Workspace, accelerator: str, job: Job, samples: int) -> Result:
+    def _execute(
+        self, space: Workspace, accelerator: str, job: Job, samples: int, *, profiled: bool = False
+    ) -> Result:
         if accelerator == "cpu":
             return super()._execute(space, accelerator, job, samples)
         wanted = ModelFile(job.model).graph(job.signature).delegation.partitions
@@ -82,6 +84,9 @@ class NpuPhone(AdbRunner):
         self._phone.shell(quote("rm", space.folder / "model.tflite"))
         space.install(plain, "model.tflite")
         return super()._with_cpu_baseline(space, job, gpu)
+
+    def _with_profile(self, space: Workspace, job: Job, timed: Measurement) -> Measurement:
+        return timed  # LiteRT's profiler sees a partition as one node.
 
     def _with_host_outputs(
         self, job: Job, samples: Sequence[Arrays], measurement: Measurement

@@ -21,7 +21,8 @@ LIBRARIES = ["libLiteRt.so", "libLiteRtClGlAccelerator.so"]
 # otherwise. Check both before you add a name.
 BIONIC = """
 __errno __libc_init _exit access alarm calloc clock_gettime dlerror dlopen dlsym fclose ferror
-flock fopen fprintf fputc fputs fread free fwrite getrusage malloc memcmp memcpy memmove memset open
+flock fopen fprintf fputc fputs fread free fwrite getenv
+getrusage malloc memcmp memcpy memmove memset open
 pthread_create pthread_detach qsort read rewind snprintf stderr strcmp strerror strlen strtol
 vfprintf vsnprintf
 """

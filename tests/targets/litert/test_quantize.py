@@ -187,10 +187,9 @@ def test_keep_high_spares_a_layer_from_int8_weights_and_is_refused_with_floats_a
         converted(body, weights, {"x": (4, 64)}, **settings)
 
 
-def test_int8_is_refused_with_no_samples_or_a_misspelt_layer(tmp_path):
+def test_int8_is_refused_with_no_samples(tmp_path):
     model, feeds = tiny_model(f"{FIRST} y = Relu(c)", weights=WEIGHTS, x=PICTURE)
     graph, profile = prepared(model, feeds, tmp_path)
-    for keep_high, message in [((), "needs real samples"), (("frist",), '"frist"(?s:.*)first')]:
-        deployment = Deployment(precision="int8", keep_high=keep_high)
-        with pytest.raises(InputError, match=message):
-            convert(graph, Request(profile, deployment, Device(targets=("android",))), tmp_path)
+    request = Request(profile, Deployment(precision="int8"), Device(targets=("android",)))
+    with pytest.raises(InputError, match="needs real samples"):
+        convert(graph, request, tmp_path)

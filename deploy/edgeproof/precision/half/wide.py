@@ -15,7 +15,6 @@ from edgeproof.graph.families import QUANTIZED
 from edgeproof.graph.half import LARGEST_HALF, SMALLEST_HALF, overflows, peak
 from edgeproof.graph.ir import Graph, Node, Origin, Value
 from edgeproof.precision.half.measured import MOST_SAMPLES, peaks_past, starts
-from edgeproof.precision.kept import check_kept
 from edgeproof_runners.base import Arrays
 
 _HEADROOM = 4
@@ -54,7 +53,6 @@ def needs_fp32(
     graph: Graph, samples: Iterable[Arrays] | None, keep_high: Collection[str] = ()
 ) -> tuple[set[Node], list[Finding]]:
     """The nodes, and what the user should know of them."""
-    check_kept(keep_high, (node.origin.name for node in graph.nodes))
     reason = "its results near or pass 65504 on the samples, so they stay in fp32"
     large, notes = peaks_past(graph, samples, LARGEST_HALF / _HEADROOM)
     notes += dict.fromkeys(origin.finding(reason) for origin in starts(large).values())

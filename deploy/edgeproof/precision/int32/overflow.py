@@ -10,8 +10,8 @@ from edgeproof.errors import Finding, InputError
 from edgeproof.graph.ir import Graph, Node, Origin, Value
 from edgeproof.precision.activations import activations
 from edgeproof.precision.half.measured import MOST_SAMPLES
-from edgeproof.precision.int8.weights import WEIGHTED
 from edgeproof.precision.int32.bounds import MOVES, Bounds, Intervals
+from edgeproof.precision.weights.channels import WEIGHTED
 from edgeproof_runners.base import Arrays
 
 _WRAP = {"Add", "Sub", "Mul", "Neg", "MatMul", "CumSum", "ReduceSum", "ReduceProd", "Sum"}

@@ -6,18 +6,18 @@ from edgeproof.graph.build import op
 from edgeproof.graph.families import RESHAPES
 from edgeproof.graph.ir import Array, Graph, Node, Value, constant
 from edgeproof.graph.rewrite import rewrite
-from edgeproof.precision.int8.weights import LEVELS
+from edgeproof.precision.ranges import Range
 
 
-def take_scales(graph: Graph) -> tuple[Graph, dict[str, float]]:
-    """Strip 8-bit Q/DQ, and return the symmetric scale that covers each pair's range.
+def take_scales(graph: Graph) -> tuple[Graph, dict[str, Range]]:
+    """Strip 8-bit Q/DQ, and return each pair's range.
 
     Before:  x -> QuantizeLinear -> DequantizeLinear -> y
     After:   x -> y, or x -> Relu -> y where the range starts at 0
 
     Quantizers drop a ReLU that the range implies, and a symmetric range would not imply it.
     """
-    scales: dict[str, float] = {}
+    ranges: dict[str, Range] = {}
 
     def strip(node: Node) -> Value | None:
         if node.op != "DequantizeLinear" or node.attrs.get("block_size"):
@@ -37,11 +37,16 @@ def take_scales(graph: Graph) -> tuple[Graph, dict[str, float]]:
         if zero == limits.min and not _never_negative(x):
             x, name = op("Relu", x), f"{name}/relu"
         x.name = name
-        # 128 steps below the middle is the symmetric grid itself, so its scale stays as it is.
-        scales[name] = scale * max(zero - limits.min - 1, limits.max - zero) / LEVELS
+        ranges[name] = Range((limits.min - zero) * scale, (limits.max - zero) * scale)
         return x
 
-    return rewrite(graph, strip), scales
+    stripped = rewrite(graph, strip)
+    # A reshape or a transpose may leave no tensor of its own, so its range is its input's too.
+    for node in reversed(stripped.nodes):
+        is_shuffle = node.op in RESHAPES or node.op == "Transpose"
+        if is_shuffle and node.outputs[0].name in ranges and node.operands[0].name:
+            ranges.setdefault(node.operands[0].name, ranges[node.outputs[0].name])
+    return stripped, ranges
 
 
 def _parameters(node: Node) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeproof.graph.ir import Array
-from edgeproof.precision.int8.weights import LEVELS
 from edgeproof.precision.weights.blocks import BLOCK, HIGH
+from edgeproof.precision.weights.channels import LEVELS
 from edgeproof.precision.weights.statistics import Inputs
 
 _STRENGTHS = (0.25, 0.5, 0.75)

@@ -64,7 +64,7 @@ class Accelerator:
     name: str
     rules: Sequence[Rule]
     buffer_bytes: int
-    """The largest weight that it takes."""
+    """The largest weight or activation that it takes."""
     sums_in_half: bool
     """Whether it also accumulates in half precision, where it computes in that."""
     lacks: frozenset[str] = frozenset()
@@ -80,6 +80,8 @@ class Accelerator:
     """Whether it runs a LayerNorm of so many entries as one kernel, with float32 statistics."""
     takes_blocks: bool = False
     """Whether a product can have 4-bit weights in blocks."""
+    takes_a_front: bool = False
+    """Whether it can take one subgraph of a model whose others have sizes that depend on data."""
 
     def broken_rule(self, operator: Operator) -> Rule | None:
         return next((rule for rule in self.rules if rule.breaks(operator)), None)

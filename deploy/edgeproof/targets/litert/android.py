@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from edgeproof.contract import Artifact, Placement, Request
 from edgeproof.errors import InputError
-from edgeproof.graph.cost import Costs
 from edgeproof.profile.base import Place
 from edgeproof.targets.litert.settings import LiteRtSettings
 from edgeproof_runners.base import Measurement, Runner
@@ -35,7 +34,6 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         artifact,
         inputs=with_omitted(artifact.inputs, graph.input_ports),
         outputs=with_omitted(artifact.outputs, graph.output_ports),
-        cost=Costs.of(graph),
     )
 
 
@@ -70,6 +68,12 @@ def runner(request: Request, place: Place) -> Runner:
     from edgeproof_runners.host import HostRunner
 
     return HalfSimulation(HostRunner(gpu=place == "host"))
+
+
+def layer_times(artifact: Artifact, measurement: Measurement) -> dict[str, float]:
+    from edgeproof.targets.litert.costs import times_by_source
+
+    return times_by_source(artifact.placement, measurement.kernel_times)
 
 
 def observe(artifact: Artifact, measurement: Measurement) -> Placement:

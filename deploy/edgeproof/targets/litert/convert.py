@@ -8,14 +8,16 @@ import numpy as np
 
 from edgeproof.contract import Artifact, Guard, Signature, Variant
 from edgeproof.errors import Finding, InputError
+from edgeproof.graph.cost import Costs
 from edgeproof.graph.decompose.nms import with_padded_nms
 from edgeproof.graph.generation.tables import ORIGIN as POSITION_TABLES
 from edgeproof.graph.ir import Graph, Origin
 from edgeproof.graph.printer import record, shown
-from edgeproof.precision.kept import check_kept
+from edgeproof.precision.ranges import Range
 from edgeproof.precision.weights.narrowing import narrowed, packed_in_source
 from edgeproof.targets.litert import lowerings  # noqa: F401 (importing it fills the builder's tables)
 from edgeproof.targets.litert.accelerator import Accelerator, save_kernels, work_around
+from edgeproof.targets.litert.costs import by_source
 from edgeproof.targets.litert.dynamic.selection import padded_nms
 from edgeproof.targets.litert.forms import in_core_forms
 from edgeproof.targets.litert.fusion import fuse
@@ -28,6 +30,7 @@ from edgeproof.targets.litert.placement import predicted
 from edgeproof.targets.litert.program import Program, listing
 from edgeproof.targets.litert.quantize import Rounded, quantize
 from edgeproof.targets.litert.settings import LiteRtSettings
+from edgeproof.targets.litert.tail import split_off_front
 from edgeproof.targets.litert.writer import SIGNATURE, write_signatures
 from edgeproof_runners.base import Arrays
 
@@ -53,7 +56,8 @@ def convert_variants(
     *graphs, largest = converter.narrowed([v.graph for v in variants], variants[-1].calibration)
     last = converter.lower(largest, variants[-1].calibration)
     parts = [converter.lower(g, v.calibration, last.guards) for g, v in zip(graphs, variants)]
-    return converter.write({v.name: part for v, part in zip(variants, [*parts, last])})
+    artifact = converter.write({v.name: part for v, part in zip(variants, [*parts, last])})
+    return replace(artifact, cost=Costs.of(variants[-1].graph, by_source(last.program)))
 
 
 @dataclass(frozen=True)
@@ -111,10 +115,11 @@ class Converter:
     ) -> Lowered:
         """`like` are the guards of the signature whose deep sums this one is to follow."""
         settings, accelerator = replace(self._settings, calibration=samples), self._accelerator
+        known: Mapping[str, Range] = {}
         if settings.precision == "int8":
-            from edgeproof.precision.int8.source_scales import take_scales
+            from edgeproof.precision.int8.preparation import ready_for_int8
 
-            graph = take_scales(graph)[0]
+            graph, known = ready_for_int8(graph, settings)
         if settings.padded_nms:
             graph = with_padded_nms(graph, padded_nms)
         declared = {(node.origin, value.dtype) for node in graph.nodes for value in node.outputs}
@@ -130,11 +135,13 @@ class Converter:
                 save_kernels(part, accelerator)
             work_around(part, accelerator.operator_faults, accelerator.program_faults)
         record("fused", listing(program))
-        notes += self._store_weights(program, settings)
+        notes += self._store_weights(program, settings, known)
         record("written", listing(program))
         return Lowered(graph, program, notes, guards)
 
-    def _store_weights(self, program: Program, settings: LiteRtSettings) -> list[Finding]:
+    def _store_weights(
+        self, program: Program, settings: LiteRtSettings, known: Mapping[str, Range]
+    ) -> list[Finding]:
         # Eight bits are too few for an angle, and such a table is small.
         kept = (*settings.keep_high, *[POSITION_TABLES.name] * (settings.precision != "int8"))
         if self._accelerator.takes_blocks and self._packed:
@@ -142,20 +149,20 @@ class Converter:
         elif self._accelerator.takes_blocks and self._is_narrow and settings.precision != "int8":
             self._packer.pack(program, lambda name: name not in kept)
         notes = []
-        if settings.precision == "int8":  # Calibration is slow, so a slip is caught before it.
-            check_kept(kept, (op.origin.name for op in program.operators))
         if self._has_int8:
             work_around(program, self._accelerator.int8_faults)
             notes = quantize(
-                program, replace(settings, keep_high=kept), self._folder, self._rounded
+                program, replace(settings, keep_high=kept), known, self._folder, self._rounded
             )
+        if self._accelerator.takes_a_front:
+            split_off_front(program)
+        if program.front:
+            work_around(program.front, (), self._accelerator.program_faults)
         for part in program.with_subgraphs() if self._stores_halves else ():
             store_halves(part)
         return notes
 
     def write(self, parts: Mapping[str, Lowered]) -> Artifact:
-        nodes = (op.origin.name for part in parts.values() for op in part.program.operators)
-        check_kept(self._settings.keep_high, nodes)
         path = self._folder / "model.tflite"
         write_signatures({name: part.program for name, part in parts.items()}, path)
         signatures = tuple(

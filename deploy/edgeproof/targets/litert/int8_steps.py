@@ -1,7 +1,7 @@
 """What LiteRT can run in int8, and which tensors must then share a scale."""
 
 import operator
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeproof.contract import Settings
 from edgeproof.graph.ir import Array
 from edgeproof.precision.activations import fitted
 from edgeproof.precision.int8.plan import Int8Plan, Step, plan_int8
 from edgeproof.precision.ranges import Range
+from edgeproof.targets.litert.costs import products
+from edgeproof.targets.litert.fusion import ACTIVATION, ACTIVATIONS
 from edgeproof.targets.litert.program import DYNAMIC, FLOAT, Operator, Program, Tensor
+from edgeproof.targets.litert.settings import LiteRtSettings
 from edgeproof.targets.litert.writer import write
 from edgeproof_runners.base import Arrays
 from edgeproof_runners.host.process import LiteRtProcess
@@ -45,6 +47,7 @@ COPIES = frozenset(
     | {"MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"}
 )
 """Their int8 kernels do not rescale, so all their tensors need one scale."""
+_REORDERING = ("RESHAPE", "TRANSPOSE", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 _RESCALING = frozenset(
     {"ADD", "SUB", "MUL", "MEAN", "LOGISTIC", "TANH", "HARD_SWISH"}
     | {"RELU", "RELU6", "RELU_N1_TO_1", "LEAKY_RELU", "PRELU"}
@@ -60,8 +63,9 @@ def has_weights(op: Operator) -> bool:
 
 
 def plan_operators(
-    program: Program, settings: Settings, folder: Path
+    program: Program, settings: LiteRtSettings, known: Mapping[str, Range], folder: Path
 ) -> Int8Plan[Operator, Tensor]:
+    """`known` are a quantized source's ranges, by tensor name."""
     region, readers = _between_layers(program), program.readers()
 
     def step(op: Operator) -> Step[Operator, Tensor]:
@@ -80,10 +84,32 @@ def plan_operators(
             constants=reduce(operator.or_, constants) if constants else None,
             passes_on=copies or op.code in ("SOFTMAX", "LOGISTIC"),
             carries=op.code not in LAYERS,
+            products=products(op),
+            floored=[(x, other) for x, other in _rectified(op) if len(readers[x]) == 1],
         )
 
     steps, observe = list(map(step, program.operators)), partial(_observed, program, folder)
-    return plan_int8(steps, observe, settings, {}, requantizes=True)
+    named = {tensor: _source_name(tensor) for s in steps for tensor in s.tensors}
+    given = {tensor: known[name] for tensor, name in named.items() if name in known}
+    return plan_int8(
+        steps,
+        observe,
+        settings,
+        given,
+        requantizes=True,
+        spares_head=settings.activations == "int8",
+    )
+
+
+def _source_name(x: Tensor) -> str:
+    while not x.source and (move := x.made_by(*_REORDERING)):
+        x = move.inputs[0]
+    return x.source.name if x.source else ""
+
+
+def _rectified(op: Operator) -> list[list[Tensor]]:
+    is_sum = op.code == "ADD" and op.options.get(ACTIVATION) == ACTIVATIONS["RELU"]
+    return [op.inputs, op.inputs[::-1]] if is_sum else []
 
 
 def _floats(tensors: Iterable[Tensor]) -> list[Tensor]:

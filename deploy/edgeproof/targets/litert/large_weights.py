@@ -15,12 +15,14 @@ from edgeproof.graph.decompose.gathers import from_start
 from edgeproof.graph.ir import Graph, Node, Value
 from edgeproof.graph.rewrite import rewrite
 from edgeproof.layout.lowering import is_static
+from edgeproof.targets.litert.large_activations import in_strips
 
 _LANES, _BLOCK = 4, 64  # The GPU pads a weight's input and result channels to multiples of these.
 
 
 def within_buffers(graph: Graph, most_bytes: int, *, half: bool) -> Graph:
-    return rewrite(graph, partial(_split, most_bytes // (2 if half else 4)))
+    most_entries = most_bytes // (2 if half else 4)
+    return in_strips(rewrite(graph, partial(_split, most_entries)), most_entries)
 
 
 def _split(most_entries: int, node: Node) -> Value | None:

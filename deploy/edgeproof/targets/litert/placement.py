@@ -6,14 +6,33 @@ from dataclasses import replace
 
 from edgeproof.contract import PlacedNode, Placement
 from edgeproof.targets.litert.accelerator import Accelerator
+from edgeproof.targets.litert.costs import products
 from edgeproof.targets.litert.program import Operator, Program, tensor_names
 from edgeproof_runners.base import Delegation
 from edgeproof_runners.litert import WHOLE_MODEL
 
+_CALL = "it starts the part that is delegated"
+_LATE = "it follows a size that depends on the data"
 _CUT_OFF = "a node that the GPU turns down parts it from the largest stretch"
 
 
 def predicted(program: Program, accelerator: Accelerator) -> Placement:
+    if program.front:
+        nodes = _nodes(program.front, accelerator)
+        ends = tuple(set(range(len(nodes))).difference(*(node.reads for node in nodes)))
+        call, *tail = _nodes(program, accelerator)
+        tail = [replace(node, reads=tuple(len(nodes) + i for i in node.reads)) for node in tail]
+        call = replace(call, reason=_CALL, remedy="", reads=ends)
+        nodes += _turned_down(
+            [call, *(replace(n, reason=n.reason if n.remedy else _LATE) for n in tail)], _LATE
+        )
+    else:
+        nodes = _nodes(program, accelerator)
+    on_cpu = sum(not node.accelerated for node in nodes)
+    return Placement("predicted", accelerator.name, tuple(nodes), on_cpu, int(on_cpu < len(nodes)))
+
+
+def _nodes(program: Program, accelerator: Accelerator) -> list[PlacedNode]:
     operators = [operator for operator in program.operators if not _widens_a_weight(operator)]
     names, position = tensor_names(program), {o: i for i, o in enumerate(operators)}
     rules = list(map(accelerator.broken_rule, operators))
@@ -25,6 +44,7 @@ def predicted(program: Program, accelerator: Accelerator) -> Placement:
             accelerated=rule is None,
             reason=rule.reason if rule else "",
             remedy=rule.remedy if rule else "",
+            products=products(operator),
             reads=tuple(
                 sorted({position[x.maker] for x in operator.inputs if x.maker in position})
             ),
@@ -32,9 +52,7 @@ def predicted(program: Program, accelerator: Accelerator) -> Placement:
         for operator, rule in zip(operators, rules)
     ]
     fatal = next((rule.whole_model for rule in rules if rule and rule.whole_model), "")
-    nodes = _turned_down(nodes, fatal) if fatal else _largest_stretch(nodes)
-    on_cpu = sum(not node.accelerated for node in nodes)
-    return Placement("predicted", accelerator.name, tuple(nodes), on_cpu, int(on_cpu < len(nodes)))
+    return _turned_down(nodes, fatal) if fatal else _largest_stretch(nodes)
 
 
 def observed(prediction: Placement, delegation: Delegation) -> Placement:
@@ -52,7 +70,10 @@ def observed(prediction: Placement, delegation: Delegation) -> Placement:
                 return replace(node, accelerated=False, reason=said[node.operator])
             return node if node.remedy else replace(node, accelerated=True, reason="")
 
-        nodes = _largest_stretch(list(map(verdict, prediction.nodes)))
+        reasons = [node.reason for node in prediction.nodes]
+        end = reasons.index(_CALL) if _CALL in reasons else len(reasons)
+        nodes = _largest_stretch(list(map(verdict, prediction.nodes[:end])))
+        nodes += prediction.nodes[end:]
     return Placement(
         "observed", prediction.accelerator, tuple(nodes), on_cpu, delegation.partitions
     )

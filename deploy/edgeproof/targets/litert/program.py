@@ -17,6 +17,9 @@ FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(bool)
 DYNAMIC = -1
 """A size that depends on the data."""
 
+PRODUCTS = frozenset(
+    {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
+)
 ELEMENTWISE_UNARY = frozenset(
     {"ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "LOGICAL_NOT", "NEG", "ROUND", "RSQRT", "SIGN"}
     | {"SIN", "SQRT", "SQUARE", "ELU", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "TANH"}
@@ -93,6 +96,10 @@ class Operator:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    @property
+    def bodies(self) -> list[Program]:
+        return [*dict.fromkeys(x for x in self.options.values() if isinstance(x, Program))]
+
     def take_over(self, reader: Operator) -> None:
         """Make the result of an operator that has been fused into this one."""
         self.outputs = [reader.output]
@@ -127,9 +134,14 @@ class Program:
     def with_subgraphs(self) -> Iterator[Program]:
         yield self
         for operator in self.operators:
-            for option in operator.options.values():
-                if isinstance(option, Program):
-                    yield from option.with_subgraphs()
+            for body in operator.bodies:
+                yield from body.with_subgraphs()
+
+    @property
+    def front(self) -> Program | None:
+        """The one subgraph for the accelerator, where `tail` has split one off."""
+        calls = (o.bodies for o in self.operators if o.code == "IF")
+        return next((bodies[0] for bodies in calls if len(bodies) == 1), None)
 
 
 def tensor_names(program: Program) -> dict[Tensor, str]:

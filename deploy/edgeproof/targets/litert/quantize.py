@@ -19,8 +19,8 @@ from edgeproof.errors import Finding
 from edgeproof.graph.ir import Array, Origin
 from edgeproof.graph.weights import Written
 from edgeproof.precision.int8.plan import Int8Plan
-from edgeproof.precision.int8.weights import to_int8, weight_scales
 from edgeproof.precision.ranges import Range
+from edgeproof.precision.weights.channels import to_int8, weight_scales
 from edgeproof.precision.weights.narrowing import FEWEST_WEIGHTS
 from edgeproof.targets.litert.int8_steps import (
     COPIES,
@@ -46,12 +46,18 @@ Rounded = Written[dict[Hashable, Tensor]]
 
 
 def quantize(
-    program: Program, settings: LiteRtSettings, folder: Path, rounded: Rounded
+    program: Program,
+    settings: LiteRtSettings,
+    known: Mapping[str, Range],
+    folder: Path,
+    rounded: Rounded,
 ) -> list[Finding]:
     """Edit a finished float program. `folder` holds a file while it is calibrated."""
     keep_high = settings.keep_high
     is_full = settings.precision == "int8"
-    plan = plan_operators(program, settings, folder) if is_full else Int8Plan(frozenset(), {})
+    plan = (
+        plan_operators(program, settings, known, folder) if is_full else Int8Plan(frozenset(), {})
+    )
     rewriter = _Rewriter(plan.ranges, np.dtype(settings.activations), rounded)
     for op in program.operators:
         if op in plan.ops:
@@ -60,7 +66,7 @@ def quantize(
             rewriter.operators.append(op)
         elif _is_lookup(op):
             rewriter.look_up_in_int8(op)
-        elif settings.weight_type and has_weights(op):
+        elif (settings.weight_type or (op in plan.head and not settings.npu)) and has_weights(op):
             rewriter.store_in_int8(op)
         else:
             rewriter.operators.append(op)

@@ -26,6 +26,8 @@ from edgeproof.targets.litert.program import (
 from edgeproof.targets.litert.versions import oldest_runtime, version
 
 SIGNATURE = "serving_default"
+_NOT_DELEGATED = "VALIDATION:"
+"""LiteRT offers no delegate a subgraph whose name starts so."""
 _ALIGNMENT = 64
 _DATA_SLOT, _OFFSET_SLOT = 4, 6  # Of a Buffer. Where it lies is known once the structure is packed.
 _MAX_INSIDE_BYTES = (2 << 30) - (64 << 20)  # The rest is room for the structure.
@@ -102,6 +104,9 @@ class _Model:
         bodies = (body for entry in entries.values() for body in entry.with_subgraphs())
         self.programs = list(dict.fromkeys([*entries.values(), *bodies]))
         self.names = {p: "main" if key == SIGNATURE else key for key, p in entries.items()}
+        for entry in (entry for entry in entries.values() if entry.front):
+            for part in (part for part in entry.with_subgraphs() if part is not entry.front):
+                self.names[part] = _NOT_DELEGATED + self.names.get(part, "body")
         self.scales: dict[Quantization, Any] = {}
         self.codes: dict[tuple[str, int], int] = {}
         self.buffers = [schema.BufferT()]

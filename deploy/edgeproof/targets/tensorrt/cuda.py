@@ -10,7 +10,7 @@ from edgeproof.graph.export import Names
 from edgeproof.graph.families import QDQ
 from edgeproof.graph.ir import Graph, Node
 from edgeproof.precision.half.wide import needs_fp32
-from edgeproof.precision.int8.source_scales import take_scales
+from edgeproof.precision.int8.preparation import ready_for_int8
 from edgeproof.profile.base import Place
 from edgeproof.targets.tensorrt import runners
 from edgeproof.targets.tensorrt.files import write_model
@@ -22,7 +22,7 @@ from edgeproof.targets.tensorrt.settings import TensorRtSettings
 from edgeproof_runners.base import Runner
 
 DEFAULT_DEVICE = "cuda"
-observe = runners.observe
+observe, layer_times = runners.observe, runners.layer_times
 
 _PLUGIN = "it is no standard operator, so the engine builds only where TensorRT has its plugin"
 _SIZING = "its values set a shape, so no engine is built until they are fixed", "Use --pin."
@@ -41,9 +41,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     source, tensorrt = graph, settings.tensorrt
     if settings.padded_nms:
         graph = with_padded_nms(graph)
-    known: dict[str, float] = {}
-    if settings.precision == "int8":
-        graph, known = take_scales(graph)
+    graph, known = ready_for_int8(graph, settings)
     graph = parseable(for_integer_width(graph, settings), tensorrt)
     notes = [node.origin.finding(_PLUGIN) for node in graph.every_node() if is_plugin(node)]
     notes += [Finding(name, "input", *_SIZING) for name in sizing_inputs(graph)]

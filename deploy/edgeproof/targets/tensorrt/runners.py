@@ -21,6 +21,10 @@ def runner(settings: TensorRtSettings, place: Place) -> Runner:
     return Int8Simulation(HalfSimulation(OnnxRuntimeRunner(timed=timed), typed=typed, timed=timed))
 
 
+def layer_times(artifact: Artifact, measurement: Measurement) -> dict[str, float]:
+    return dict(measurement.timings.layers_ms) if measurement.timings else {}
+
+
 def observe(artifact: Artifact, measurement: Measurement) -> Placement:
     predicted, seen = artifact.placement, measurement.delegation
     if seen is None:

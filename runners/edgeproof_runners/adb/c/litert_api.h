@@ -34,6 +34,15 @@ typedef struct {
   Layout layout;
 } TensorType;
 
+typedef struct {
+  const char *tag;
+  int kind;
+  uint64_t start_us, elapsed_us;
+  size_t memory[6];
+  uint64_t metadata[2];
+  int source;
+} Event;
+
 _Static_assert(sizeof(EnvironmentOption) == 24 && sizeof(TensorType) == 72, "LiteRT's ABI");
 
 /* Bytes in one element, by LiteRtElementType; 0 for a type that the runner does not carry. */
@@ -85,5 +94,12 @@ static const size_t ELEMENT_SIZES[] = {0, 4, 4, 1, 8, 0, 1, 2, 8, 1, 2, 8, 0, 8,
   F(int, GetAcceleratorDelegationMetricsHardwareType, Handle, int *)                    \
   F(int, GetAcceleratorDelegationMetricsDelegatedNodeCount, Handle, int *)              \
   F(int, GetAcceleratorDelegationMetricsPartitionCount, Handle, int *)
+
+#define PROFILER_FUNCTIONS(F)                         \
+  F(int, CompiledModelGetProfiler, Handle, Handle *)  \
+  F(int, StartProfiler, Handle)                       \
+  F(int, StopProfiler, Handle)                        \
+  F(int, GetNumProfilerEvents, Handle, int *)         \
+  F(int, GetProfilerEvents, Handle, int, Event *)
 
 #endif

@@ -2,6 +2,7 @@
  *
  *   runner gpu|gpu+cpu|npu+cpu|cpu fp32|fp16|fp16+fp32 THREADS SAMPLES WARMUP RUNS TIMEOUT_S [CALL]
  *
+ * With PROFILE set in its environment, it also gives the profiler's events for one more run.
  * CALL is a signature's name, or --tokens for what token_loop.c does. The default is the first one.
  * All files are in the working folder, with LiteRT's libraries:
  *   model.tflite
@@ -34,6 +35,7 @@ static const size_t DYNAMIC_OUTPUT_BYTES = 256 << 20;
 #define DECLARE(result, name, ...) static result (*name)(__VA_ARGS__);
 LITERT_FUNCTIONS(DECLARE)
 METRICS_FUNCTIONS(DECLARE)
+PROFILER_FUNCTIONS(DECLARE)
 
 #define CALL(name, ...)                                                        \
   do {                                                                         \
@@ -165,6 +167,7 @@ static void load_litert(void) {
   if (!name) fail(FAILED, "libLiteRt.so lacks LiteRt" #name ": the runner needs 2.1.6 or later");
   LITERT_FUNCTIONS(RESOLVE)
   METRICS_FUNCTIONS(RESOLVE)
+  PROFILER_FUNCTIONS(RESOLVE)
   LITERT_FUNCTIONS(REQUIRE)
 }
 
@@ -209,6 +212,8 @@ static size_t find_signature(Handle model, const char *key) {
   fail(FAILED, "the model has no signature \"%s\"", key);
 }
 
+static bool is_profiled(void) { return getenv("PROFILE") && CompiledModelGetProfiler; }
+
 static void compile(Session *s, const Settings *settings) {
   EnvironmentOption libraries[] = {{RUNTIME_LIBRARY_DIR, STRING_VALUE, "."},
                                    {DISPATCH_LIBRARY_DIR, STRING_VALUE, "."}};
@@ -224,10 +229,14 @@ static void compile(Session *s, const Settings *settings) {
   add_options(s->options, "gpu_options", "precision = %d\nwait_type = %d\n", settings->precision,
               wait);
   add_options(s->options, "xnnpack", "num_threads = %d\n", settings->threads);
+  const char *profiling = is_profiled() ? "true" : "false";
   if (settings->signature) {
     s->signature = find_signature(s->model, settings->signature);
-    add_options(s->options, "runtime_options_string", "selected_signature_keys = [\"%s\"]\n",
+    add_options(s->options, "runtime_options_string",
+                "enable_profiling = %s\nselected_signature_keys = [\"%s\"]\n", profiling,
                 settings->signature);
+  } else if (is_profiled()) {
+    add_options(s->options, "runtime_options_string", "enable_profiling = true\n");
   }
   start = now_ms();
   int status = CreateCompiledModel(s->environment, s->model, s->options, &s->compiled);
@@ -370,14 +379,20 @@ static void read_sample(const Side *inputs, FILE *file) {
 
 /* The result */
 
+static void print_text(FILE *result, const char *text) {
+  fputc('"', result);
+  for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+    fprintf(result, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+  fputc('"', result);
+}
+
 static void print_ports(FILE *result, const Side *side) {
   fputc('[', result);
   for (size_t i = 0; i < side->count; i++) {
     const Port *port = &side->ports[i];
-    fprintf(result, "%s{\"name\": \"", i ? ", " : "");
-    for (const unsigned char *c = (const unsigned char *)port->name; *c; c++)
-      fprintf(result, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-    fprintf(result, "\", \"type\": %d, \"shape\": [", port->type.element);
+    fprintf(result, "%s{\"name\": ", i ? ", " : "");
+    print_text(result, port->name);
+    fprintf(result, ", \"type\": %d, \"shape\": [", port->type.element);
     for (unsigned axis = 0; axis < port->type.layout.rank; axis++)
       fprintf(result, "%s%d", axis ? ", " : "", port->type.layout.dimensions[axis]);
     fputs("]}", result);
@@ -445,12 +460,34 @@ static void run_timed(Session *s, const Settings *settings, FILE *inputs, FILE *
   free(times);
 }
 
+/* Takes the sample that the timed runs left in place. */
+static void run_profiled(Session *s, FILE *result) {
+  Handle profiler;
+  int count;
+  CALL(CompiledModelGetProfiler, s->compiled, &profiler);
+  CALL(StartProfiler, profiler);
+  run_ms(s);
+  CALL(StopProfiler, profiler);
+  CALL(GetNumProfilerEvents, profiler, &count);
+  Event *events = allocate(count, sizeof(Event));
+  CALL(GetProfilerEvents, profiler, count, events);
+  fputs("\"events\": [", result);
+  for (int i = 0; i < count; i++) {
+    fputs(i ? ", [" : "[", result);
+    print_text(result, events[i].tag);
+    fprintf(result, ", %d, %llu]", events[i].kind, (unsigned long long)events[i].elapsed_us);
+  }
+  fputs("],\n", result);
+  free(events);
+}
+
 static void run_signature(Session *s, const Settings *settings, FILE *inputs, FILE *result) {
   open_ports(s);
   fputs("\"inputs\": ", result);
   print_ports(result, &s->inputs);
   fputs(",\n", result);
   run_timed(s, settings, inputs, result); /* First, before many samples heat the phone. */
+  if (is_profiled()) run_profiled(s, result);
   run_samples(s, settings, inputs, result);
 }
 

@@ -143,3 +143,8 @@ def test_a_refused_connection_is_an_error(run, tiny_job, monkeypatch, variable, 
     monkeypatch.setenv(variable, value)
     with pytest.raises(DeviceError, match=message):
         run(tiny_job(tiny.third))
+
+
+def test_a_timed_run_is_profiled_too(run, tiny_job):
+    measurement = run(tiny_job(tiny.third, runs=2), accelerator="cpu")
+    assert [name.split()[0] for name, _ in measurement.kernel_times] == ["Abs", "Divide"]

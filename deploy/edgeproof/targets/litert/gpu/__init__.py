@@ -14,6 +14,7 @@ GPU = Accelerator(
     buffer_bytes=128 << 20,  # What every Vulkan and WebGPU device must take.
     sums_in_half=True,
     takes_blocks=True,
+    takes_a_front=True,
     fuses_layer_norm=lambda count: count % lanes.LANES == 0 and count <= _LONGEST_NORM,
     node_savings=NODE_SAVINGS,
     operator_savings=OPERATOR_SAVINGS,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from edgeproof.targets.litert.accelerator import Rule
 from edgeproof.targets.litert.program import ELEMENTWISE_BINARY, ELEMENTWISE_UNARY, Operator, Tensor
+from edgeproof.targets.litert.tail import is_sized_by_data
 
 ACCEPTED = frozenset(
     ELEMENTWISE_UNARY
@@ -25,9 +26,7 @@ def _any_tensor(test: Callable[[Tensor], bool]) -> Callable[[Operator], bool]:
 
 RULES = (
     Rule(
-        lambda operator: (
-            _any_tensor(lambda x: not x.is_static)(operator) or "_SEGMENT_" in operator.code
-        ),
+        is_sized_by_data,
         "a size depends on the data",
         "Cut the model before this node, or set padded_nms if it is a NonMaxSuppression.",
         whole_model="the delegate takes no model in which a size depends on the data",

@@ -34,9 +34,15 @@ class File:
         self.codes = [_NAMES.get(max(c.builtinCode, c.deprecatedBuiltinCode), "") for c in codes]
 
     def entries(self) -> list[Any]:
-        """The subgraphs that an app calls. The others are bodies of their operators."""
+        """The subgraphs that an app calls, or the front that each has split off."""
         indices = {signature.subgraphIndex for signature in self.root.signatureDefs or ()}
-        return [self.root.subgraphs[index] for index in sorted(indices) or [0]]
+        return [self._front(self.root.subgraphs[index]) for index in sorted(indices) or [0]]
+
+    def _front(self, subgraph: Any) -> Any:
+        for call in (operator.builtinOptions for operator in subgraph.operators or ()):
+            if isinstance(call, schema.IfOptionsT) and len(set(vars(call).values())) == 1:
+                return self.root.subgraphs[call.thenSubgraphIndex]
+        return subgraph
 
     def values(self, tensor: Any) -> Array | None:
         """A floating-point constant's."""

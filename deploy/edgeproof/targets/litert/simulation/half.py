@@ -10,6 +10,7 @@ import numpy as np
 
 from edgeproof.graph.ir import Array
 from edgeproof.precision.half.simulation import STALLS_PAST, TINY, stall_rate, steps_of, sum_noise
+from edgeproof.targets.litert.program import PRODUCTS
 from edgeproof.targets.litert.simulation.editing import FLOAT16, FLOAT32, Editor, File
 
 _EXACT = frozenset(
@@ -19,7 +20,6 @@ _EXACT = frozenset(
     | {"SPLIT_V"}
 )
 """From values in half precision, these make no others."""
-_PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "TRANSPOSE_CONV")
 _FEWEST_STEPS = 4
 
 
@@ -61,7 +61,7 @@ class _Rounding(Editor):
         operator.outputs = [raw.get(y, y) for y in operator.outputs]
         self.operators.append(operator)
         for y, result in raw.items():
-            sums = self._sums_in_half and code in _PRODUCTS
+            sums = self._sums_in_half and code in PRODUCTS
             self._rounded(self._summed(operator, original) if sums else result, into=y)
 
     def _is_float(self, x: int) -> bool:

@@ -15,7 +15,7 @@ from edgeproof.graph.families import QDQ, RESHAPES
 from edgeproof.graph.ir import Graph, Node, Value, constant
 from edgeproof.graph.rewrite import Replacement, rewrite
 from edgeproof.layout.lowering import is_static
-from edgeproof.precision.int8.weights import WEIGHTED
+from edgeproof.precision.weights.channels import WEIGHTED
 from edgeproof.profile.dla import Dla
 from edgeproof.targets.tensorrt.dla import lowerings  # noqa: F401 (importing it registers them)
 from edgeproof.targets.tensorrt.dla.builder import lowers

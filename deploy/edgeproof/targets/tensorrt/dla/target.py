@@ -1,6 +1,5 @@
 """The dla target. TensorRT gives the Jetson's GPU whatever the DLA does not take."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from edgeproof.graph.families import QUANTIZED
 from edgeproof.graph.ir import Graph, Node, Origin
 from edgeproof.graph.printer import shown
 from edgeproof.precision.half.wide import needs_fp32, with_infinities
-from edgeproof.precision.int8.source_scales import take_scales
+from edgeproof.precision.int8.preparation import ready_for_int8
 from edgeproof.profile.base import Place
 from edgeproof.targets.tensorrt import runners
 from edgeproof.targets.tensorrt.dla.batch import (
@@ -26,7 +25,7 @@ from edgeproof.targets.tensorrt.dla.placement import predict
 from edgeproof.targets.tensorrt.dla.ranks import to_rank_4
 from edgeproof.targets.tensorrt.dla.reconstructions import reconstruct
 from edgeproof.targets.tensorrt.dla.restate import restate
-from edgeproof.targets.tensorrt.dla.rules import SHUFFLES, is_one_vector
+from edgeproof.targets.tensorrt.dla.rules import is_one_vector
 from edgeproof.targets.tensorrt.dla.single import in_single
 from edgeproof.targets.tensorrt.files import write_model
 from edgeproof.targets.tensorrt.half import in_half
@@ -38,7 +37,7 @@ from edgeproof_runners.base import Runner
 
 DEFAULT_DEVICE = "orin-jp6"
 
-observe = runners.observe
+observe, layer_times = runners.observe, runners.layer_times
 
 _SOFTMAX = "the DLA computes a Softmax of several vectors with a small error of its own"
 _IRREGULAR = "it does not treat every batch size alike, so what depends on the batch keeps its rank"
@@ -73,12 +72,12 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     if precision == "fp32":
         raise InputError("the DLA has no fp32. Use --precision fp16 or int8, or `edgeproof cuda`.")
     source, graph = graph, for_integer_width(graph, settings)
-    graph, known = take_scales(graph) if precision == "int8" else (graph, {})
+    graph, known = ready_for_int8(graph, settings)
     result = rewrite_for_dla(graph, settings)
     if precision == "int8":
         kept = (*settings.keep_high, *(node.origin.name for node in result.fp32_nodes()))
-        settings, scales = replace(settings, keep_high=kept), _behind_shuffles(graph, known)
-        quantized = in_int8(result.graph, settings, scales, folder, qdq=typed)
+        settings = replace(settings, keep_high=kept)
+        quantized = in_int8(result.graph, settings, known, folder, qdq=typed)
         result = replace(result, graph=quantized)
     if typed:
         halved = in_half(result.graph, result.fp32_nodes(), settings.tensorrt.opset)
@@ -128,15 +127,6 @@ def rewrite_for_dla(graph: Graph, settings: DlaSettings) -> Rewritten:
             note = Finding("", "model", _IRREGULAR, f"Fix the batch with --pin {symbol}=SIZE.")
             graph = replace(graph, notes=(*graph.notes, note))
     return Rewritten(at_fixed_batch(graph), frozenset(high))
-
-
-def _behind_shuffles(graph: Graph, known: Mapping[str, float]) -> dict[str, float]:
-    """A reshape or a transpose may leave no tensor of its own, so its scale is its input's too."""
-    scales = dict(known)
-    for node in reversed(graph.nodes):
-        if node.op in SHUFFLES and node.outputs[0].name in scales and node.operands[0].name:
-            scales.setdefault(node.operands[0].name, scales[node.outputs[0].name])
-    return scales
 
 
 def _approximated(result: Rewritten, placement: Placement) -> list[Finding]:

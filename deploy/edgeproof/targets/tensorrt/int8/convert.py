@@ -11,6 +11,7 @@ from edgeproof.graph.build import op
 from edgeproof.graph.ir import Graph, Node, Value
 from edgeproof.graph.printer import shown
 from edgeproof.graph.rewrite import rewrite
+from edgeproof.precision.ranges import Range
 from edgeproof.targets.tensorrt.int8.cache import CACHE_NAME, write_cache
 from edgeproof.targets.tensorrt.int8.qdq import with_qdq
 from edgeproof.targets.tensorrt.int8.steps import plan_layers
@@ -21,11 +22,11 @@ _LONGEST_STRIDE = 8  # Of a convolution on the DLA.
 
 
 def in_int8(
-    graph: Graph, settings: TensorRtSettings, known: Mapping[str, float], folder: Path, *, qdq: bool
+    graph: Graph, settings: TensorRtSettings, known: Mapping[str, Range], folder: Path, *, qdq: bool
 ) -> Graph:
     """Calibrate, and return the graph to save: with Q/DQ nodes, or in float beside a cache.
 
-    `known` holds a quantized source's scales. The cache names tensors, so no rewrite may follow it.
+    `known` holds a quantized source's ranges. The cache names tensors, so no rewrite may follow it.
     """
     if dla := isinstance(settings, DlaSettings):
         graph = rewrite(graph, _average_as_convolution)

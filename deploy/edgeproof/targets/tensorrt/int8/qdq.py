@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeproof.graph.build import op, standing_for, typed_node
 from edgeproof.graph.ir import Graph, Node, Value, constant
-from edgeproof.precision.int8.weights import WEIGHTED, channel_axis, to_int8, weight_scales
+from edgeproof.precision.weights.channels import WEIGHTED, channel_axis, to_int8, weight_scales
 from edgeproof.targets.tensorrt.int8.steps import Plan, fused_input, scales
 
 

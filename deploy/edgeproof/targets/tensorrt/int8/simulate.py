@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgeproof.precision.int8.weights import WEIGHTED, channel_axis, to_int8, weight_scales
+from edgeproof.precision.weights.channels import WEIGHTED, channel_axis, to_int8, weight_scales
 from edgeproof.targets.tensorrt.int8.cache import CACHE_NAME, read_cache
 from edgeproof_runners.base import Job, Measurement, Wrapper
 

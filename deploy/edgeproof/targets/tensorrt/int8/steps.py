@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from edgeproof.contract import Settings
+from edgeproof.graph.cost import products
 from edgeproof.graph.families import RESHAPES
 from edgeproof.graph.ir import Graph, Node, Value
 from edgeproof.precision.activations import activations
 from edgeproof.precision.int8.plan import Int8Plan, Step, plan_int8
-from edgeproof.precision.int8.weights import LEVELS, WEIGHTED
 from edgeproof.precision.ranges import Range
+from edgeproof.precision.weights.channels import LEVELS, WEIGHTED
 from edgeproof_runners.base import Arrays
 
 _POOLS = {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"}
@@ -20,8 +21,10 @@ _ELEMENTWISE = {"Add", "Sub", "Mul", "Max", "Min"}
 Plan = Int8Plan[Node, Value]
 
 
-def plan_layers(graph: Graph, settings: Settings, known: Mapping[str, float], *, dla: bool) -> Plan:
-    """`known` are a quantized source's scales by tensor name. The rest are calibrated."""
+def plan_layers(graph: Graph, settings: Settings, known: Mapping[str, Range], *, dla: bool) -> Plan:
+    """`known` are a quantized source's ranges by tensor name. The rest are calibrated."""
+
+    rectified = {x.node for n in graph.nodes if n.op == "Relu" and (x := fused_input(n, graph))}
 
     def step(node: Node) -> Step[Node, Value]:
         reads, writes = ([*filter(is_activation, side)] for side in (node.operands, node.outputs))
@@ -36,16 +39,21 @@ def plan_layers(graph: Graph, settings: Settings, known: Mapping[str, float], *,
             unmeasured=[fused] if fused else [],
             passes_on=node.op in {*_MOVES, "Concat", "Softmax", "Sigmoid"},
             carries=node.op in {*_MOVES, "MaxPool", "Relu", "Clip"},
+            products=products(node),
+            floored=_floored(node, graph) if node in rectified else (),
         )
 
     def observe(wanted: Collection[Value], samples: Iterable[Arrays]) -> Iterable[Any]:
         return (pair for pair in activations(graph, samples) if pair[0] in wanted)
 
     steps = list(map(step, graph.nodes))
-    given = {
-        x: Range(0, known[x.name] * LEVELS) for s in steps for x in s.tensors if x.name in known
-    }
+    given = {x: _symmetric(known[x.name]) for s in steps for x in s.tensors if x.name in known}
     return plan_int8(steps, observe, settings, given, requantizes=False)
+
+
+def _symmetric(grid: Range) -> Range:
+    """128 steps below zero is the symmetric grid itself, whose scale then stays as it is."""
+    return Range(0, max(-grid.low - (grid.high - grid.low) / 255, grid.high))
 
 
 def scales(plan: Plan) -> dict[Value, float]:
@@ -64,6 +72,11 @@ def fused_input(node: Node, graph: Graph) -> Value | None:
         if x.made_by(*WEIGHTED, "Add", "BatchNormalization") and graph.uses[x] == 1:
             return x
     return None
+
+
+def _floored(node: Node, graph: Graph) -> list[tuple[Value, Value]]:
+    both = (node.operands, node.operands[::-1]) if node.op == "Add" else ()
+    return [(x, other) for x, other in both if graph.uses[x] == 1]
 
 
 def _tensors(node: Node) -> list[Value]:
