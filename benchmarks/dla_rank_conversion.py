@@ -16,6 +16,7 @@ import numpy as np
 from edgeproof.graph.build import op
 from edgeproof.graph.ir import Graph, Value, constant
 from edgeproof.profile.dla import Dla
+from edgeproof.targets.tensorrt.dla.prices import Prices
 from edgeproof.targets.tensorrt.dla.ranks import to_rank_4
 from edgeproof.targets.tensorrt.dla.reconstructions import reconstruct
 from edgeproof.targets.tensorrt.dla.restate import restate
@@ -42,7 +43,9 @@ def wide_graph(branches):
 
 def convert(graph):
     dla = Dla()
-    return reconstruct(to_rank_4(restate(graph, dla, lambda _: True), dla), dla)
+    prices = Prices.of(graph, dla, 1)
+    restated = restate(graph, dla, prices, lambda _: True)
+    return reconstruct(to_rank_4(restated, dla, prices), dla, prices)
 
 
 def weights(graph):

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from edgeproof.profile.base import Section
 
@@ -18,6 +18,10 @@ class Dla(Section):
     subgraphs: PositiveInt = 16
     memory_mib: PositiveInt = 1024
     """For the tensors inside a subgraph."""
+    weights_mib: PositiveInt = 512
+    """For the weights of a subgraph."""
+    buffer_banks: PositiveInt = 16
+    """Of 32 KiB each. They hold one kernel of a convolution, and the rows that it spans."""
     conv_kernel: PositiveInt = 32
     conv_stride: PositiveInt = 8
     conv_dilation: PositiveInt = 32
@@ -33,6 +37,12 @@ class Dla(Section):
     softmax_length: PositiveInt = 1024
     """Where the tensor has more than one such vector for each sample."""
     lrn_sizes: tuple[PositiveInt, ...] = (3, 5, 7, 9)
+    lone_reshapes: bool = False
+    """Whether a Reshape is refused beside a Slice or a Concat. It always is on TensorRT 8."""
+    overhead: NonNegativeFloat = 0.12
+    """The share of a model's products, and of its weights, that rewrites for the DLA may add."""
+    reformat_products: NonNegativeInt = 64
+    """What it costs the GPU to pass an element to or from the DLA. 0 keeps every small subgraph."""
     unconfirmed: tuple[Unconfirmed, ...] = get_args(Unconfirmed)
     """Operators that only some of NVIDIA's documents list for it. They count as GPU work."""
     confirmed: tuple[Unconfirmed, ...] = ()

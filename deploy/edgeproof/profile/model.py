@@ -47,7 +47,7 @@ class Deployment(Section):
     """Give NonMaxSuppression a fixed number of rows, and fill the unused ones with -1."""
     keep_io_shapes: bool = False
     """dla: restore the source's input and output shapes inside the graph."""
-    approximate: OneOrMore[Literal["gelu"]] = ()
+    approximate: OneOrMore[Literal["gelu", "elu", "softplus", "mish", "layer_norm"]] = ()
     """dla: the approximations that are allowed."""
     engine: Engine = Engine()
     warmup: Runs = 10

@@ -51,6 +51,10 @@ def build(library: Library, recipe: Recipe, folder: Path) -> None:
     _set_formats(trt, network, recipe)
     config = _config(trt, builder, recipe)
     _keep_in_fp32(trt, network, config, recipe)
+    if on_gpu := set(recipe.gpu_nodes):
+        for layer in map(network.get_layer, range(network.num_layers)):
+            if layer.name in on_gpu:
+                config.set_device_type(layer, trt.DeviceType.GPU)
     if recipe.calibration:
         config.int8_calibrator = _calibrator(trt, recipe.calibration)
     timing_cache = None if library.is_rtx else _timing_cache(config, folder / TIMINGS)

@@ -39,6 +39,8 @@ class Hints:
     """The nodes that a builder's FP16 flag must not touch."""
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The source's node name and operator, for each node that has others."""
+    gpu_nodes: Sequence[str] = ()
+    """The nodes that the DLA would take, and is not to be given."""
 
     @classmethod
     def of(cls, model: Any) -> Hints:

@@ -106,6 +106,12 @@ class Recipe:
         )
 
     @property
+    def gpu_nodes(self) -> Sequence[str]:
+        """Those that are kept off the DLA on purpose."""
+        has_both = self.options.dla_core is not None and self.options.gpu_fallback
+        return self.model.hints.gpu_nodes if has_both else ()
+
+    @property
     def strongly_typed(self) -> bool:
         """Whether the builder must be told to keep the graph's types. From 11 it always does."""
         return self.options.typed and self.release < (11,)

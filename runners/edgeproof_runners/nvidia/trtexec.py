@@ -58,15 +58,16 @@ def gpu_name(log: str) -> str:
 
 
 def short_names(recipe: Recipe) -> dict[str, str]:
-    """Other names for the float32 layers, where their own do not fit in one argument."""
-    text = "".join(recipe.fp32_nodes)
-    size = len(text.encode()) + len("'':fp32,") * len(recipe.fp32_nodes)
+    """Other names for the layers that a flag lists, where their own do not fit in it."""
+    listed = dict.fromkeys([*recipe.fp32_nodes, *recipe.gpu_nodes])
+    text = "".join(listed)
+    size = len(text.encode()) + len("'':fp32,") * len(listed)
     fits = size < _LONGEST_ARGUMENT - 100 and "," not in text and "'" not in text
-    return {} if fits else copies.short_names(recipe.fp32_nodes)
+    return {} if fits else copies.short_names(listed)
 
 
 def build_flags(recipe: Recipe) -> list[str]:
-    options = recipe.options
+    options, short = recipe.options, short_names(recipe)
     flags = [f"--onnx=model/{recipe.model.files[0].name}", f"--saveEngine={ENGINE}", "--noTF32"]
     flags += ["--verbose", "--profilingVerbosity=detailed", f"--timingCacheFile={TIMINGS}"]
     flags += ["--buildOnly" if recipe.release < (8, 6) else "--skipInference"]
@@ -76,7 +77,7 @@ def build_flags(recipe: Recipe) -> list[str]:
     if recipe.calibration:
         flags += [f"--calib={CALIBRATION}"]
     if recipe.fp32_nodes:
-        layers = _pairs(dict.fromkeys(short_names(recipe).values() or recipe.fp32_nodes, "fp32"))
+        layers = _pairs({short.get(name, name): "fp32" for name in recipe.fp32_nodes})
         if len(layers.encode()) > _LONGEST_ARGUMENT - 100:
             raise DeviceError(
                 f"trtexec cannot be told to keep {len(recipe.fp32_nodes)} layers in float32. "
@@ -91,6 +92,9 @@ def build_flags(recipe: Recipe) -> list[str]:
             f"--useDLACore={options.dla_core}",
             *["--allowGPUFallback"] * options.gpu_fallback,
         ]
+    if recipe.gpu_nodes and recipe.release >= (8, 6):
+        layers = _pairs({short.get(name, name): "GPU" for name in recipe.gpu_nodes})
+        flags += [f"--layerDeviceTypes={layers}"]
     # Left to itself, 8.x makes an int8 input float32.
     retyped = recipe.release < (10,) and any(b.dtype == np.int8 for b in recipe.inputs)
     if options.input_format or retyped:

@@ -24,7 +24,8 @@ def run(jetson, job, **options):
 @pytest.mark.parametrize("version", [8502, 8602, 100300, 110401])
 def test_each_version_builds_runs_and_times(version, jetson, onnx_job):
     jetson.set(version)
-    job = onnx_job(**SPLIT, hints={"fp32_nodes": ["/s"]}, job={"precision": "fp16", "runs": 3})
+    hints = {"fp32_nodes": ["/s"], "gpu_nodes": ["/s"]}
+    job = onnx_job(**SPLIT, hints=hints, job={"precision": "fp16", "runs": 3})
     result = run(jetson, job, dla_core=1, typed=version > 110000, workspace_mib=64)
     assert_right(job, result)
     assert bool(result.warnings) == (version == 8502), "only 8.5 has no exact export"
@@ -37,6 +38,7 @@ def test_each_version_builds_runs_and_times(version, jetson, onnx_job):
     (flags,) = jetson.builds()
     assert "noTF32" in flags and flags["useDLACore"] == "1"
     assert flags.get("layerPrecisions") == (None if version > 110000 else "'/s':fp32")
+    assert flags.get("layerDeviceTypes") == (None if version < 8600 else "'/s':GPU")
     jetson.wait_until_clean(int((jetson.sshd.tools / "tegrastats.pid").read_text()))
 
 

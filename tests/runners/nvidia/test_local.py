@@ -112,6 +112,13 @@ def test_fp16_is_a_flag_that_spares_the_guarded_layers(trt, onnx_job):
 
 
 @WEAKLY_TYPED
+def test_an_island_is_kept_off_the_dla(trt, onnx_job):
+    run(trt, onnx_job(**SPLIT, hints={"gpu_nodes": ["/y"]}), dla_core=0)
+    ((network, _),) = trt._builds
+    assert [x.name for x in network._layers if vars(x).get("_device") == "GPU"] == ["/y"]
+
+
+@WEAKLY_TYPED
 def test_int8_reads_the_cache_under_this_versions_number(trt, onnx_job):
     run(trt, onnx_job(**CONV, cache=cache_of(x=0.25, y=0.5), job={"precision": "int8"}))
     ((_, config),) = trt._builds

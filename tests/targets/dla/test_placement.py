@@ -5,7 +5,7 @@ import pytest
 
 from edgeproof.errors import InputError
 from edgeproof.profile.dla import Dla
-from edgeproof.targets.tensorrt.dla.placement import predict
+from edgeproof.targets.tensorrt.dla.placement import predict, verdicts
 from tests.support.models import prepared, tiny_model
 from tests.targets.dla.converting import checked, convert
 
@@ -35,6 +35,10 @@ LIMITS = {  # what the reason says: (the last that the DLA takes, the first that
     "stride is 9": (conv("strides=[8,8]"), conv("strides=[1,9]")),
     "dilation is 33": (conv("dilations=[32,1]", 2), conv("dilations=[33,1]", 2)),
     "padding is 3": (conv("pads=[2,2,2,2]"), conv("pads=[3,3,3,3], dilations=[3,3]")),
+    "17 banks": (
+        ("y = Conv(x, w)", {"w": (1, 64, 3, 1)}, (1, 64, 3, 1280)),
+        ("y = Conv(x, w)", {"w": (1, 64, 3, 1)}, (1, 64, 3, 1281)),
+    ),
     "kernel is 23": (conv(kernel=22, name="ConvTranspose"), conv(kernel=23, name="ConvTranspose")),
     "padding is 1": (conv(name="ConvTranspose"), conv("pads=[0,0,0,1]", name="ConvTranspose")),
     "window is 9": (
@@ -75,6 +79,38 @@ def test_each_limit_lies_where_the_documents_put_it(reason, tmp_path):
     assert not refused.accelerated
     assert reason in refused.reason
     assert refused.remedy
+
+
+ON_ORIN = {  # Each kind of verdict that an AGX Orin with TensorRT 10.3 gave for ResNet and DETR.
+    "conv": (conv("pads=[1,1,1,1]"), "dla"),
+    "pool": (plain("MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)"), "dla"),
+    "residual": (plain("Add(x, x)"), "dla"),
+    "scaled_queries": (plain("Mul(x, k)", (1, 8, 32, 50), k=0.4), "dla"),
+    "attention_softmax": (plain("Softmax(x)", (1, 2, 10, 850)), "dla"),
+    "gemm": (plain("Gemm<transB=1>(x, w, b)", (10, 16), w=(4, 16), b=(4,)), "between reshapes"),
+    "add_of_tokens": (plain("Add(x, x)", (1, 10, 16)), "between reshapes"),
+    "relu_of_rows": (plain("Relu(x)", (10, 16)), "between reshapes"),
+    "sigmoid_of_boxes": (plain("Sigmoid(x)", (1, 10, 4)), "between reshapes"),
+    "flatten": (plain("Flatten(x)", (1, 8, 1, 1)), "gpu"),
+    "global_average": (plain("GlobalAveragePool(x)"), "gpu"),
+    "is_nan": (plain("IsNaN(x)"), "gpu"),
+    "where": (("n = IsNaN(x) y = Where(n, k, x)", {"k": 0.0}, PICTURE), "gpu"),
+    "layer_norm": (plain("LayerNormalization(x, g, g)", (1, 10, 16), g=(16,)), "gpu"),
+    "two_activations": (plain("MatMul(x, x)"), "gpu"),
+    "reshape_to_heads": (plain("Reshape(x, s)", (10, 16), s=[1, 10, 2, 8]), "gpu"),
+    "transpose_of_tokens": (plain("Transpose<perm=[0,2,1]>(x)", (1, 16, 10)), "gpu"),
+    "transpose_after_reshape": (
+        ("r = Reshape(x, s) y = Transpose<perm=[0,2,1,3]>(r)", {"s": [1, 10, 2, 8]}, (10, 16)),
+        "gpu",
+    ),
+}
+
+
+@pytest.mark.parametrize(("case", "recorded"), ON_ORIN.values(), ids=ON_ORIN)
+def test_the_verdicts_are_those_of_a_real_orin(case, recorded, tmp_path):
+    graph, _ = prepared(*tiny_model(case[0], weights=case[1], x=case[2]), tmp_path)
+    why = verdicts(graph, ORIN)[graph.nodes[-1]]
+    assert ("dla" if not why else "between reshapes" if why.wrapped else "gpu") == recorded
 
 
 def test_a_profile_can_confirm_what_only_some_documents_list(tmp_path):

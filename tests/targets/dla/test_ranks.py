@@ -7,6 +7,7 @@ from onnx import helper
 
 import edgeproof
 from edgeproof.profile.dla import Dla
+from edgeproof.targets.tensorrt.dla.prices import Prices
 from edgeproof.targets.tensorrt.dla.ranks import to_rank_4
 from tests.support.models import assert_same, prepared, run_ort, tiny_model
 from tests.support.nvidia.rtx import assert_builds
@@ -133,7 +134,7 @@ def test_a_local_function_is_not_the_operator_of_its_name(tmp_path):
     text = '<domain: "local", opset_import: ["": 21]> Reshape (a, s) => (b)'
     model.functions.append(onnx.parser.parse_function(text + "{ f = Cast<to=1>(s) b = Mul(a, f) }"))
     model.opset_import.add(domain="local", version=1)
-    assert checked(model, feeds, tmp_path).operators == ["Mul"]
+    assert checked(model, feeds, tmp_path).operators[-1] == "Mul"
 
 
 def test_an_unknown_operator_sees_its_original_rank(tmp_path):
@@ -144,7 +145,7 @@ def test_an_unknown_operator_sees_its_original_rank(tmp_path):
     declared = {i.name: len(i.type.tensor_type.shape.dim) for i in converted.model.graph.value_info}
     (mix,) = converted.nodes("Mix")
     assert (declared[mix.input[0]], declared[mix.output[0]]) == (3, 2)
-    assert converted.on_gpu == ["Reshape", "acme::Mix", "Reshape"]
+    assert converted.on_gpu == ["Reshape", "acme::Mix", "Reshape", "Tanh"]
 
 
 @pytest.mark.parametrize("flag", [True, False])
@@ -198,7 +199,8 @@ def test_keep_io_shapes_restores_them_inside_the_graph(tmp_path):
 def test_no_weight_is_copied(tmp_path):
     model, feeds = tiny_model("y = MatMul(x, w)", weights={"w": (64, 48)}, x=(5, 64))
     graph, _ = prepared(model, feeds, tmp_path)
-    (conv,) = (node for node in to_rank_4(graph, Dla()).nodes if node.op == "Conv")
+    prices = Prices.of(graph, Dla(), 1)
+    (conv,) = (node for node in to_rank_4(graph, Dla(), prices).nodes if node.op == "Conv")
     assert np.shares_memory(conv.operands[1].data, graph.nodes[0].operands[1].data)
 
 

@@ -1,6 +1,6 @@
 """The file that TensorRT is given, with what its builder must be told."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from edgeproof.errors import InputError
@@ -15,7 +15,11 @@ from edgeproof_runners.nvidia.model import Hints, ShapeRange
 
 
 def write_model(
-    graph: Graph, settings: TensorRtSettings, folder: Path, fp32_nodes: Collection[Node] = ()
+    graph: Graph,
+    settings: TensorRtSettings,
+    folder: Path,
+    fp32_nodes: Collection[Node] = (),
+    gpu_nodes: Sequence[str] = (),
 ) -> Path:
     """`fp32_nodes` are those that a builder's FP16 flag must not touch."""
     path = folder / "model.onnx"
@@ -37,6 +41,7 @@ def write_model(
             for node, name in names.items()
             if (node.origin.name, node.origin.op) != (name, node.op)
         },
+        gpu_nodes=gpu_nodes,
     ).append_to(path)
     return path
 

@@ -35,3 +35,15 @@ class DlaSettings(TensorRtSettings):
     keep_io_shapes: bool
     approximate: tuple[str, ...]
     dla: Dla
+
+    @property
+    def limits(self) -> Dla:
+        """The profile's, and those that follow from the version of TensorRT."""
+        is_early = self.tensorrt.release < (10,)
+        return self.dla.model_copy(update={"lone_reshapes": True}) if is_early else self.dla
+
+    @property
+    def leaves_out_islands(self) -> bool:
+        """Before 8.6, trtexec cannot be told where a layer is to run."""
+        can_be_told = self.tensorrt.release >= (8, 6)
+        return can_be_told and self.engine.gpu_fallback and self.dla.reformat_products > 0

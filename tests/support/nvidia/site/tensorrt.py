@@ -144,6 +144,9 @@ class IBuilderConfig(_Held):
     def set_memory_pool_limit(self, pool, size):
         self._workspace = size
 
+    def set_device_type(self, layer, device):
+        layer._device = device.name
+
     def add_optimization_profile(self, profile):
         self._ranges = profile._ranges
 

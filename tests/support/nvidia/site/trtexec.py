@@ -29,7 +29,7 @@ FLAGS = {
     101303: f"{COMMON} {WEAK} skipInference dumpRawBindingsToFile stronglyTyped",
     110401: f"{COMMON} skipInference dumpRawBindingsToFile stronglyTyped includeDataTransfers "
     "noCudaGraph noSpinWait",
-}[NUMBER].split()
+}[NUMBER].split() + ["layerDeviceTypes"] * (NUMBER >= 8600)
 
 
 def say(severity, message):
@@ -78,7 +78,8 @@ def build(flags):
     if NUMBER < 100000 and "inputIOFormats" not in flags:  # sampleEngines.cpp
         for tensor in engine.inputs:
             tensor.dtype = tensor.dtype.replace("int8", "float32", tensor.dtype == "int8")
-    if unknown := pairs(flags.get("layerPrecisions", "")).keys() - dict(engine.nodes).keys():
+    named = pairs(flags.get("layerPrecisions", "")) | pairs(flags.get("layerDeviceTypes", ""))
+    if unknown := named.keys() - dict(engine.nodes).keys():
         fail(f"The real one would pass over {unknown} in silence")
     for key, tensors in (("inputIOFormats", engine.inputs), ("outputIOFormats", engine.outputs)):
         for tensor, text in zip(tensors, flags[key].split(",") if key in flags else ()):

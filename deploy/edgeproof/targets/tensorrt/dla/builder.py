@@ -1,6 +1,8 @@
 """What lowerings emit through. Every stored tensor of a fixed shape has rank 4."""
 
+import math
 from collections.abc import Callable, Container, Hashable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from edgeproof.errors import Unsupported
 from edgeproof.graph import ops
 from edgeproof.graph.build import op, standing_for, typed_node
+from edgeproof.graph.cost import Cost
 from edgeproof.graph.dispatch import Table
 from edgeproof.graph.ir import Array, Node, Origin, Value, constant
 from edgeproof.layout import order as orders
@@ -18,6 +21,7 @@ from edgeproof.layout.permute import Move
 from edgeproof.layout.views import View
 from edgeproof.targets.tensorrt.dla import shuffles
 from edgeproof.targets.tensorrt.dla.grids import Grids
+from edgeproof.targets.tensorrt.dla.prices import Prices
 
 TensorView = View[Value]
 
@@ -35,9 +39,10 @@ def is_solid(value: Value) -> bool:
 
 
 class Builder(Lowering[Value]):
-    def __init__(self, grids: Grids, on_gpu: Container[Origin]) -> None:
+    def __init__(self, grids: Grids, prices: Prices, on_gpu: Container[Origin]) -> None:
         super().__init__()
         self.grids, self.dla, self._on_gpu = grids, grids.dla, on_gpu
+        self._prices = prices
         self._reshapes: dict[tuple[Value, Sizes], Value] = {}
         self._reshaped: dict[Value, Value] = {}
         self._constants: dict[tuple[Any, ...], Value] = {}
@@ -170,8 +175,14 @@ class Builder(Lowering[Value]):
             ("ConvTranspose", stored, grid, self.dla.deconv_kernel),
         ):
             sources = shuffles.pixel_sources(deep, wide) if sizes(deep)[1] <= most else None
-            if sources is not None and max(block := sources.shape[1:]) <= stride:
-                weights = np.equal.outer(np.arange(sources.size), sources).astype(tensor.dtype)
-                with standing_for(self.origin):
-                    return op(name, tensor, constant(weights), strides=block, kernel_shape=block)
+            if sources is not None and max(sources.shape[1:]) <= stride:
+                make = partial(self._gathering, name, tensor, sources)
+                return next(iter(self._prices.buy(self.origin, (), make)), None)
         return None
+
+    def _gathering(self, name: str, tensor: Value, sources: Array) -> list[Value]:
+        count, block = sources.size, sources.shape[1:]
+        self._prices.check(Cost(math.prod(tensor.shape) * count, count**2 * tensor.dtype.itemsize))
+        weights = np.equal.outer(np.arange(count), sources).astype(tensor.dtype)
+        with standing_for(self.origin):
+            return [op(name, tensor, constant(weights), strides=block, kernel_shape=block)]

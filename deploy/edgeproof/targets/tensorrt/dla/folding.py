@@ -4,43 +4,70 @@ Before:  x[C, L] -> Conv(kernel 16, stride 16)
 After:   x[C, L] -> [2C, L/2] -> Conv(kernel 8, stride 8)
 
 Where the stride is less than the fold, one step makes several results, which are then unfolded.
+That multiplies the work, so a long sequence is more often cut into rows.
 """
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import Window, is_steered_by_constants, windows
 from edgeproof.graph.build import op
+from edgeproof.graph.cost import Cost, nbytes, products
 from edgeproof.graph.ir import Node, Value, constant
 from edgeproof.layout.lowering import is_static
 from edgeproof.profile.dla import Dla
+from edgeproof.targets.tensorrt.dla.prices import Form, Prices
+from edgeproof.targets.tensorrt.dla.sequences import along_rows, down_columns
 
 _LARGEST_FOLD = 64
 
 
-def folded(node: Node, dla: Dla) -> Value | None:
+def folded(node: Node, dla: Dla, prices: Prices) -> Value | None:
     if node.op != "Conv" or not is_static(node) or not is_steered_by_constants(node):
         return None
-    for axis, window in enumerate(windows(node), 2):
-        if not _fits(window, dla):
-            channels = node.operands[0].shape[1], node.outputs[0].shape[1]
-            folds = (
-                (window.size % fold > 0, _results(window, fold), fold)
-                for fold in range(2, _LARGEST_FOLD + 1)
-                if _fits(_window(window, fold), dla)
-                and max(channels[0] * fold, channels[1] * _results(window, fold)) <= dla.size
-            )
-            best = min(folds, default=None)
-            return best and _fold(node, axis, best[-1], dla)
-    return None
+    if not (forms := _forms(node, dla, prices)):
+        return None
+    return next(iter(prices.buy(node.origin, [node], lambda: [prices.cheapest(node, forms)])), None)
 
 
-def _fits(window: Window, dla: Dla) -> bool:
-    is_short = max(window.size, window.count) <= dla.size and window.kernel <= dla.conv_kernel
-    return is_short and window.stride <= dla.conv_stride and window.dilation <= dla.conv_dilation
+def _forms(node: Node, dla: Dla, prices: Prices) -> list[Form]:
+    """For the first axis that passes the limits."""
+    moves, channels = windows(node), (node.operands[0].shape[1], node.outputs[0].shape[1])
+    columns: list[Form] = [partial(down_columns, node, dla)] if len(moves) == 1 else []
+    for axis, window in enumerate(moves, 2):
+        if _is_short(window, dla) and _is_small(window, dla):
+            continue
+        folds = sorted(
+            (window.size % fold > 0, _results(window, fold), fold)
+            for fold in range(2, _LARGEST_FOLD + 1)
+            if _is_small(_window(window, fold), dla)
+            and max(channels[0] * fold, channels[1] * _results(window, fold)) <= dla.size
+        )
+        chosen = [fold for *_, fold in folds if _is_short(_window(window, fold), dla)][:1]
+        forms: list[Form] = [partial(_fold, node, axis, fold, dla, prices) for fold in chosen]
+        if columns and not _is_short(window, dla) and (folds or _is_small(window, dla)):
+            rows = partial(along_rows, node, dla, lambda y: _further(y, dla, prices))
+            return [*columns, rows, *forms]
+        return forms
+    return columns if moves[0].dilation > dla.conv_dilation else []
+
+
+def _further(y: Value, dla: Dla, prices: Prices) -> Value:
+    """A convolution that was just made may pass another limit."""
+    forms = _forms(y.node, dla, prices) if y.node else []
+    return prices.cheapest(y.node, forms) if y.node and forms else y
+
+
+def _is_short(window: Window, dla: Dla) -> bool:
+    return max(window.size, window.count) <= dla.size
+
+
+def _is_small(window: Window, dla: Dla) -> bool:
+    return window.kernel <= dla.conv_kernel and window.stride <= dla.conv_stride
 
 
 def _results(window: Window, fold: int) -> int:
@@ -57,11 +84,13 @@ def _window(window: Window, fold: int) -> Window:
     return replace(new, after=max(new.reach, 0))
 
 
-def _fold(node: Node, axis: int, fold: int, dla: Dla) -> Value:
+def _fold(node: Node, axis: int, fold: int, dla: Dla, prices: Prices) -> Value:
     (x, w, *bias), moves = node.operands, windows(node)
     old = moves[axis - 2]
     new = moves[axis - 2] = _window(old, fold)
     results = _results(old, fold)
+    growth = new.kernel * fold / old.kernel
+    prices.check(Cost(int(products(node) * (growth - 1)), int(nbytes(w) * (growth * results - 1))))
 
     taps = np.moveaxis(w.known(), axis, -1)
     spread = np.zeros((len(taps), results, *taps.shape[1:-1], new.kernel * fold), w.dtype)
@@ -80,8 +109,7 @@ def _fold(node: Node, axis: int, fold: int, dla: Dla) -> Value:
         pads=[move.before for move in moves] + [move.after for move in moves],
         group=node.attrs.get("group"),
     )
-    assert y.node
-    y = folded(y.node, dla) or y
+    y = _further(y, dla, prices)
     y = ops.move_axis(ops.reshape(y, [y.shape[0], -1, results, *y.shape[2:]]), 2, axis + 1)
     y = ops.reshape(y, [*y.shape[:axis], -1, *y.shape[axis + 2 :]])
     return ops.select(y, {axis: range(old.count)})

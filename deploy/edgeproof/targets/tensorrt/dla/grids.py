@@ -2,10 +2,12 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
+from edgeproof.errors import Unsupported
 from edgeproof.graph.ir import Value
 from edgeproof.layout import order as orders
-from edgeproof.layout.order import Factor, Grid, Order, size, sizes, without
+from edgeproof.layout.order import Factor, Grid, Order, Sizes, plain, size, sizes, without
 from edgeproof.layout.views import View
 from edgeproof.profile.dla import Dla
 from edgeproof.targets.tensorrt.dla.rules import fits
@@ -13,12 +15,27 @@ from edgeproof.targets.tensorrt.dla.shuffles import divisors
 
 CHANNELS = 1
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Grids:
     dla: Dla
     batch: int
     """What N holds in every tensor that it can, as a subgraph has one batch size."""
+    upright: bool = False
+    """Whether a sequence lies along H, as the convolution buffer would not hold it as a row."""
+
+    def plane(self, given: Sequence[T], unit: T) -> list[T]:
+        """Something for height and width, from what there is for up to two axes."""
+        filler = [unit] * (2 - len(given))
+        return [*given, *filler] if self.upright else [*filler, *given]
+
+    def whole_axes(self, shape: Sizes) -> Grid:
+        if len(shape) not in (3, 4):
+            raise Unsupported("it has more than two spatial axes")
+        n, c, *places = (plain(shape, [axis]) for axis in range(len(shape)))
+        return n, c, *self.plane(places, ())
 
     def fits(self, grid: Grid | None) -> bool:
         return grid is not None and fits(sizes(grid), self.dla)
@@ -49,12 +66,12 @@ class Grids:
                 break
             group, cut = max(halves, key=lambda option: size(option[0]))
             grid[grid.index(group) : grid.index(group) + 1] = cut
-        return (lead, *grid[:1], *[()] * (3 - len(grid)), *grid[1:])
+        return (lead, *(grid[:1] or [()]), *self.plane(grid[1:], ()))
 
     def pair(self, group: Order) -> Grid:
-        """A group as two dimensions, the first of them 1 unless there is reason to cut it."""
+        """A group as two dimensions, one of them 1 unless there is reason to cut it."""
         is_long = len(group) > 1 or size(group) > self.dla.size
-        return (is_long and self.halved(group, self.dla.size)) or ((), group)
+        return (is_long and self.halved(group, self.dla.size)) or tuple(self.plane([group], ()))
 
     def halved(self, group: Order, limit: int) -> Grid | None:
         """Two parts, the second within `limit`. They are whole factors if that is enough."""

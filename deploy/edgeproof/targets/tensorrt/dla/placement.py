@@ -1,7 +1,8 @@
 """Where each node would run, and how many subgraphs the DLA's share falls into."""
 
+import math
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from edgeproof.contract import PlacedNode, Placement
@@ -11,7 +12,15 @@ from edgeproof.graph.families import QDQ
 from edgeproof.graph.ir import Graph, Node, Origin, Value
 from edgeproof.profile.dla import Dla
 from edgeproof.targets.tensorrt.dla.reconstructions import reconstructs
-from edgeproof.targets.tensorrt.dla.rules import SHUFFLES, Objection, has_rules, objection
+from edgeproof.targets.tensorrt.dla.rules import (
+    SHUFFLES,
+    Objection,
+    constant_layers,
+    has_rules,
+    meets_reshape,
+    objection,
+)
+from edgeproof.targets.tensorrt.int8.steps import fused_input
 
 Verdicts = Mapping[Node, Objection | None]
 
@@ -23,13 +32,37 @@ _FUSED = Objection(
     "TensorRT merges it with a neighbouring reshape or transpose that runs on the GPU",
     "Mend that neighbour.",
 )
+_BESIDE_SLICE = Objection(
+    "this TensorRT refuses a Reshape that feeds or follows a Slice or a Concat",
+    "`edgeproof dla` puts a layer between them.",
+)
+_ISLAND = Objection(
+    "it is left to the GPU on purpose, as its subgraph is too small to pay for its reformats",
+    "Mend the GPU nodes around it.",
+)
+_CONSTANT = "the parser makes a layer of its constant operand, which needs gpu_fallback"
 
 
 def predict(
-    graph: Graph, dla: Dla, in_fp32: Container[Origin] = (), *, takes_qdq: bool = False
+    graph: Graph,
+    dla: Dla,
+    in_fp32: Container[Origin] = (),
+    *,
+    takes_qdq: bool = False,
+    left_out: Container[Origin] | None = None,
+    element_bytes: int = 2,
 ) -> Placement:
-    """`partitions` counts the candidates, so it can pass the limit."""
+    """`partitions` counts the candidates, so it can pass the limit.
+
+    Given `left_out`, those source nodes go to the GPU, and so does every island that does not pay.
+    """
     found = verdicts(graph, dla, in_fp32, takes_qdq=takes_qdq)
+    if left_out is not None:
+        found |= {node: _ISLAND for node in graph.nodes if node.origin in left_out}
+        found |= dict.fromkeys(islands(graph, found, dla), _ISLAND)
+    for nodes in subgraphs(graph, found):
+        if why := _past_pools(graph, nodes, dla, element_bytes):
+            found |= dict.fromkeys(nodes, why)
     candidates = subgraphs(graph, found)
     surplus = Objection(
         f"the graph falls into {len(candidates)} DLA subgraphs, a core loads {dla.subgraphs}, "
@@ -60,6 +93,60 @@ def predict(
     return Placement("predicted", "DLA", placed, fallback, len(candidates))
 
 
+def on_islands(placement: Placement) -> list[str]:
+    """The nodes that a builder must be told to keep off the DLA."""
+    return [node.name for node in placement.nodes if node.reason == _ISLAND.reason]
+
+
+def with_constant_layers(placement: Placement, graph: Graph) -> Placement:
+    """A Constant layer is no work, so it is listed only where nothing else needs the GPU."""
+    if placement.fallback_nodes:
+        return placement
+    layers = [
+        PlacedNode(f"{placed.name} (constant)", "Constant", placed.source, False, _CONSTANT)
+        for node, placed in zip(graph.nodes, placement.nodes)
+        if constant_layers(node)
+    ]
+    return replace(placement, nodes=(*placement.nodes, *layers), fallback_nodes=len(layers))
+
+
+def _past_pools(graph: Graph, nodes: Sequence[Node], dla: Dla, size: int) -> Objection | None:
+    read = {value for node in nodes for value in node.operands}
+    inner = read.intersection(value for node in nodes for value in node.outputs)
+    inner -= {fused_input(node, graph) for node in nodes}
+    inner -= {value for node in nodes if node.op in QDQ for value in node.outputs}
+    weights = {v for n in nodes for v in _with_stored_weights(n).operands if v.data is not None}
+    for what, values, most, remedy in (
+        ("weights", weights, dla.weights_mib, "Use int8, or cut the model in two."),
+        ("inner tensors", inner, dla.memory_mib, "Use a smaller input, or cut it in two."),
+    ):
+        if (mib := _elements(values) * size >> 20) >= most:
+            reason = f"the {what} of its subgraph take {mib} MiB, and a loadable's pool is {most}"
+            return Objection(reason, remedy)
+    return None
+
+
+def _elements(values: Iterable[Value]) -> int:
+    return sum(math.prod(value.shape) for value in values if value.is_static)
+
+
+def islands(graph: Graph, found: Verdicts, dla: Dla) -> set[Node]:
+    """The subgraphs that save the GPU less than their reformats cost it, and those past the limit.
+
+    The one with the most work always stays.
+    """
+    on_gpu = [node for node, why in found.items() if why]
+    border = {value for node in on_gpu for value in (*node.operands, *node.outputs)}
+
+    def pays(nodes: Sequence[Node]) -> bool:
+        own = {v for node in nodes for v in (*node.operands, *node.outputs) if v.data is None}
+        return sum(map(products, nodes)) >= dla.reformat_products * _elements(own & border)
+
+    by_work = sorted(subgraphs(graph, found), key=lambda ns: (-sum(map(products, ns)), -len(ns)))
+    kept = [*by_work[:1], *filter(pays, by_work[1:])][: dla.subgraphs]
+    return {node for nodes in by_work if nodes not in kept for node in nodes if not found[node]}
+
+
 def verdicts(
     graph: Graph, dla: Dla, in_fp32: Container[Origin] = (), *, takes_qdq: bool = False
 ) -> dict[Node, Objection | None]:
@@ -74,6 +161,12 @@ def verdicts(
         return objection(_with_stored_weights(node) if takes_qdq else node, dla)
 
     found = {node: verdict(node) for node in graph.nodes}
+    if dla.lone_reshapes:
+        for node in graph.nodes:
+            for value in node.operands:
+                if meets_reshape(value, node):
+                    reshape = value.made_by("Reshape") or node
+                    found[reshape] = found[reshape] or _BESIDE_SLICE
     pairs = [
         (earlier, node)
         for node in graph.nodes
@@ -113,7 +206,8 @@ def subgraphs(graph: Graph, found: Verdicts) -> list[list[Node]]:
     for node in graph.nodes:
         earlier = (value.node for value in node.operands if value.node)
         stages[node] = max((stages[other] + leaves(other, node) for other in earlier), default=0)
-        if not (why := found[node]) or why.wrapped:
+        is_weight = all(value.data is not None for value in node.operands)
+        if not is_weight and (not (why := found[node]) or why.wrapped):
             result = node.outputs[0]
             members[stages[node], result.dims[0] if result.rank in (2, 4) else 1].append(node)
     return list(members.values())

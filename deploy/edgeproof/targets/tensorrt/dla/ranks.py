@@ -6,27 +6,32 @@ from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 
+from edgeproof.graph.arguments import windows
 from edgeproof.graph.ir import Graph, Node, Origin, Value, ancestors
 from edgeproof.graph.ports import Port
+from edgeproof.layout.lowering import is_static
 from edgeproof.layout.order import Sizes, plain, sizes
 from edgeproof.layout.views import View
 from edgeproof.profile.dla import Dla
 from edgeproof.targets.tensorrt.dla import lowerings  # noqa: F401 (importing it registers them)
 from edgeproof.targets.tensorrt.dla.builder import Builder, is_solid
 from edgeproof.targets.tensorrt.dla.grids import Grids
-from edgeproof.targets.tensorrt.dla.rules import fits
+from edgeproof.targets.tensorrt.dla.prices import Prices
+from edgeproof.targets.tensorrt.dla.rules import FLAT, buffer_banks, fits
 
 
 def to_rank_4(
     graph: Graph,
     dla: Dla,
+    prices: Prices,
     on_gpu: Container[Origin] = (),
     *,
     keep_io_shapes: bool = False,
     batch: int = 0,
 ) -> Graph:
     """Weights are referenced, and never copied. `batch` is what N holds, where that is known."""
-    b = Builder(Grids(dla, batch or _batch_size(graph, dla)), on_gpu)
+    upright = any(_overflows_as_a_row(node, dla) for node in graph.nodes)
+    b = Builder(Grids(dla, batch or batch_size(graph, dla), upright), prices, on_gpu)
     inputs = {}
     for name, value in graph.inputs.items():
         b.origin = Origin(name, "input")
@@ -48,7 +53,19 @@ def to_rank_4(
     return Graph(inputs, outputs, *ports, graph.notes)
 
 
-def _batch_size(graph: Graph, dla: Dla) -> int:
+def _overflows_as_a_row(node: Node, dla: Dla) -> bool:
+    """Whether a layer reads a sequence, and one too long for the convolution buffer."""
+    if node.op not in ("Conv", "MatMul") or not is_static(node):
+        return False
+    x, w = node.operands[:2]
+    if w.data is None or x.rank not in (2, 3):
+        return False
+    if node.op == "Conv":
+        return buffer_banks(x.shape[1], x.shape[2], FLAT, *windows(node)) > dla.buffer_banks
+    return buffer_banks(x.shape[-1], x.shape[-2], FLAT, FLAT) > dla.buffer_banks
+
+
+def batch_size(graph: Graph, dla: Dla) -> int:
     """N is 1, which leaves every axis free to move, unless pictures or convolutions say more."""
     solid = [value for value in graph.inputs.values() if is_solid(value) and value.rank > 1]
     convolved = {node.operands[0].dims[0] for node in graph.nodes if node.op.startswith("Conv")}

@@ -1,7 +1,7 @@
 """Rewrites in the source's own ranks, which leave only operators that have a form at rank 4."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from edgeproof.errors import Finding
@@ -9,7 +9,7 @@ from edgeproof.graph import ops
 from edgeproof.graph.arguments import is_steered_by_constants, windows
 from edgeproof.graph.build import op
 from edgeproof.graph.decompose import decompose
-from edgeproof.graph.decompose.forms import along
+from edgeproof.graph.decompose.forms import along, is_float
 from edgeproof.graph.decompose.table import Site, decomposes
 from edgeproof.graph.families import QDQ, RESHAPES
 from edgeproof.graph.ir import Graph, Node, Value, constant
@@ -18,16 +18,22 @@ from edgeproof.layout.lowering import is_static
 from edgeproof.precision.weights.channels import WEIGHTED
 from edgeproof.profile.dla import Dla
 from edgeproof.targets.tensorrt.dla import lowerings  # noqa: F401 (importing it registers them)
+from edgeproof.targets.tensorrt.dla.approximations import APPROXIMATIONS
 from edgeproof.targets.tensorrt.dla.builder import lowers
 from edgeproof.targets.tensorrt.dla.folding import folded
+from edgeproof.targets.tensorrt.dla.prices import Prices
 
 # The GPU has each as one layer, and their decompositions would stay on it.
 _WHOLE_ON_THE_GPU = {"GridSample", "RoiAlign", "DeformConv", "NonMaxSuppression", "NonZero"}
-_GELU = "it is approximated by its tanh form, which is within 5e-4 of it"
+_SPELLED_AS_PRODUCTS = {"ConvTranspose", "Resize", "DFT", "STFT", "Col2Im", "CumSum", "LRN"}
 
 
 def restate(
-    graph: Graph, dla: Dla, parses: Callable[[Node], bool], approximate: Collection[str] = ()
+    graph: Graph,
+    dla: Dla,
+    prices: Prices,
+    parses: Callable[[Node], bool],
+    approximate: Collection[str] = (),
 ) -> Graph:
     """`parses` says whether TensorRT takes a node. One of run-time shape is left for it."""
     notes: list[Finding] = []
@@ -35,17 +41,32 @@ def restate(
     def rule(node: Node) -> Replacement:
         if not is_static(node):
             return None
-        if node.op == "Gelu" and "gelu" in approximate and node.attrs.get("approximate") != "tanh":
-            notes.append(node.origin.finding(_GELU))
-            return op("Gelu", *node.inputs, approximate="tanh")
+        near = APPROXIMATIONS.get(node.op) if is_float(node.outputs[0]) else None
+        if near and near.key in approximate and (result := near.form(node)):
+            notes.append(node.origin.finding(near.note))
+            return result
         return _with_plain_weights(node) or _as_instance_norm(node) or _without_bias(node)
 
     def keep(node: Node) -> bool:
-        return not is_static(node) or (parses(node) and _has_form(node, dla))
+        if not is_static(node):
+            return True
+        return parses(node) and (_has_form(node, dla) or _is_too_dear(node, prices))
 
     graph = decompose(rewrite(graph, rule), keep)
-    graph = rewrite(graph, lambda node: folded(node, dla))
+    graph = rewrite(graph, lambda node: folded(node, dla, prices))
     return replace(graph, notes=(*graph.notes, *notes))
+
+
+def _is_too_dear(node: Node, prices: Prices) -> bool:
+    """A decomposition that the GPU has no need of is paid for like any other form."""
+
+    def decomposed() -> Sequence[Value]:
+        results = decomposes.apply(Site(node, half=False), node)
+        return [results] if isinstance(results, Value) else results or node.outputs
+
+    if node.op in _SPELLED_AS_PRODUCTS and node.op in decomposes:
+        return not prices.buy(node.origin, [node], decomposed)
+    return False
 
 
 def _has_form(node: Node, dla: Dla) -> bool:

@@ -7,14 +7,16 @@ than a wrong "GPU".
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from edgeproof.graph.arguments import argument, permutation, slice_ranges, windows
+from edgeproof.graph.arguments import Window, argument, permutation, slice_ranges, windows
 from edgeproof.graph.families import QDQ, RESHAPES
 from edgeproof.graph.half import overflows
 from edgeproof.graph.ir import Node, Value
 from edgeproof.profile.dla import Dla
 
 SHUFFLES = RESHAPES | {"Transpose"}
+FLAT = Window(size=1, count=1, kernel=1, stride=1, dilation=1, before=0, after=0)
 
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Abs")
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Max", "Min", "Div", "Pow")
@@ -29,11 +31,14 @@ _NEAREST_FORMS = {
 
 _MOVE_OUT = "Move it to the model's start or end, or out of the model."
 _NORM = "Train with BatchNormalization, which folds into the convolution."
-_ACTIVATION = "Train with ReLU, PReLU, SiLU or HardSwish."
 _REMEDIES = {
     **dict.fromkeys(("Gelu", "Erf"), "Allow GELU's tanh form with `approximate: [gelu]`."),
-    **{f"{kind}Normalization": _NORM for kind in ("Layer", "Instance", "Group", "RMS")},
-    **dict.fromkeys(("Elu", "Selu", "Celu", "Softplus", "Softsign", "Mish"), _ACTIVATION),
+    **dict.fromkeys(("Elu", "Selu", "Celu"), "Allow a near form with `approximate: [elu]`."),
+    "Softplus": "Allow a near form with `approximate: [softplus]`.",
+    "Mish": "Allow a near form with `approximate: [mish]`.",
+    "LayerNormalization": "Allow a near form with `approximate: [layer_norm]`.",
+    **{f"{kind}Normalization": _NORM for kind in ("Instance", "Group", "RMS")},
+    "Softsign": "Train with ReLU, PReLU, SiLU or HardSwish.",
 }
 
 
@@ -63,6 +68,36 @@ def fits(shape: Sequence[int], dla: Dla) -> bool:
 
 def activations(node: Node) -> list[Value]:
     return [value for value in (*node.operands, *node.outputs) if value.data is None]
+
+
+def buffer_banks(channels: int, width: int, down: Window, across: Window) -> int:
+    """What a convolution takes of the buffer in half precision, which any layer may fall to."""
+    weights = math.ceil(channels * down.kernel * across.kernel * 2 / 32768)
+    row_entries = math.ceil(math.ceil(channels * 2 / 32) * width / 4)
+    return weights + math.ceil(row_entries * down.extent / 256)
+
+
+def window_attributes(moves: Sequence[Window]) -> dict[str, Any]:
+    """With explicit padding."""
+    dilations = [window.dilation for window in moves]
+    return {
+        "kernel_shape": [window.kernel for window in moves],
+        "strides": [window.stride for window in moves],
+        "dilations": dilations if max(dilations) > 1 else None,
+        "pads": [window.before for window in moves] + [window.after for window in moves],
+    }
+
+
+def constant_layers(node: Node) -> list[Value]:
+    """The operands that the parser makes layers of, which only the GPU has."""
+    is_operand = node.op in (*_ELEMENTWISE, "Concat")
+    return [value for value in node.operands if is_operand and value.data is not None]
+
+
+def meets_reshape(value: Value, reader: Node) -> bool:
+    """Whether a tensor runs between a Reshape and a Slice or Concat, in either direction."""
+    ends = {value.node.op if value.node else "", reader.op}
+    return "Reshape" in ends and not ends.isdisjoint(("Slice", "Split", "Concat"))
 
 
 def _objections(node: Node, dla: Dla) -> Objections:
@@ -164,7 +199,7 @@ def _product(node: Node, _: Dla) -> Objections:
     if node.operands[1].data is None or node.operands[1].rank > 2:
         yield Objection(
             "the DLA multiplies only by a constant matrix",
-            "Keep attention in one part of the model, and give the DLA the convolutions before it.",
+            "`edgeproof inspect --target dla` suggests a cut that leaves it out.",
         )
     yield Objection(
         "it becomes a convolution between two reshapes on the GPU",
@@ -181,6 +216,12 @@ def _conv(node: Node, dla: Dla) -> Objections:
         yield from _above("dilation", window.dilation, dla.conv_dilation)
         most = min(dla.conv_pad, window.kernel - 1)
         yield from _above("padding", max(window.before, window.after), most)
+    _, channels, _, width = node.operands[0].shape
+    if (banks := buffer_banks(channels, width, *windows(node))) > dla.buffer_banks:
+        yield Objection(
+            f"its rows take {banks} banks of the convolution buffer, which has {dla.buffer_banks}",
+            "Use narrower rows or fewer channels. Height is free.",
+        )
 
 
 def _deconv(node: Node, dla: Dla) -> Objections:

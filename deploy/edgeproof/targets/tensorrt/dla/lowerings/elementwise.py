@@ -13,7 +13,6 @@ from edgeproof.layout.order import Grid, Sizes, sizes
 from edgeproof.layout.views import View
 from edgeproof.targets.tensorrt.dla.builder import Builder, TensorView, lowers
 from edgeproof.targets.tensorrt.dla.lowerings.movement import repeated
-from edgeproof.targets.tensorrt.dla.lowerings.windows import whole_axes
 
 _UNARY = """
     Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu IsInf IsNaN
@@ -66,11 +65,12 @@ def quantization(
         scalars = [ops.reshape(value, ()) for value in parameters]
         if x.data is None or x.rank not in (3, 4):
             return b.in_place(x, lambda tensor: op(b.node.op, tensor, *scalars, **attrs))
-        grid = whole_axes(x.shape)
+        grid = b.grids.whole_axes(x.shape)
         return b.result(op(b.node.op, b.realize(b.view(x), grid), *scalars, **attrs), grid)
     axis %= x.rank
     if x.data is not None and x.rank in (3, 4):  # A convolution's weights keep their axes.
-        grid, dimension = whole_axes(x.shape), axis + (x.rank == 3 and axis == 2)
+        grid = b.grids.whole_axes(x.shape)
+        dimension = axis + (x.rank == 3 and axis == 2 and not b.grids.upright)
     else:
         grid, dimension = b.grids.around(b.view(x), axis)
     tensor = b.realize(b.view(x), grid)

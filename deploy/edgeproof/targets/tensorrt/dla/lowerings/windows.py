@@ -1,49 +1,28 @@
-"""Convolutions, pools and resizes. They need NCHW, where one spatial axis has a height of 1."""
+"""Convolutions, pools and resizes. They need NCHW, so a sequence gets a height or width of 1."""
 
 from typing import Any
 
 from edgeproof.errors import Unsupported
-from edgeproof.graph.arguments import Window, windows
+from edgeproof.graph.arguments import windows
 from edgeproof.graph.build import op
 from edgeproof.graph.ir import Value
-from edgeproof.layout.order import Grid, Sizes, plain
 from edgeproof.targets.tensorrt.dla.builder import Builder, TensorView, lowers
-
-FLAT = Window(size=1, count=1, kernel=1, stride=1, dilation=1, before=0, after=0)
-
-
-def whole_axes(shape: Sizes) -> Grid:
-    if len(shape) not in (3, 4):
-        raise Unsupported("it has more than two spatial axes")
-    n, c, *places = (plain(shape, [axis]) for axis in range(len(shape)))
-    return n, c, *[(), *places][-2:]
-
-
-def window_attributes(moves: list[Window]) -> dict[str, Any]:
-    """Two spatial axes, with explicit padding."""
-    moves = [FLAT, *moves][-2:]
-    dilations = [window.dilation for window in moves]
-    return {
-        "kernel_shape": [window.kernel for window in moves],
-        "strides": [window.stride for window in moves],
-        "dilations": dilations if max(dilations) > 1 else None,
-        "pads": [window.before for window in moves] + [window.after for window in moves],
-    }
+from edgeproof.targets.tensorrt.dla.rules import FLAT, window_attributes
 
 
 def _planes(b: Builder, value: Value) -> Value:
-    return b.realize(b.view(value), whole_axes(value.shape))
+    return b.realize(b.view(value), b.grids.whole_axes(value.shape))
 
 
 def _result(b: Builder, tensor: Value) -> TensorView:
-    return b.result(tensor, whole_axes(b.node.outputs[0].shape))
+    return b.result(tensor, b.grids.whole_axes(b.node.outputs[0].shape))
 
 
 @lowers("Conv", "ConvTranspose")
 def conv(
     b: Builder, x: Value, w: Value, bias: Value | None = None, *, group: int = 1, **_: Any
 ) -> TensorView:
-    attrs = window_attributes(windows(b.node))
+    attrs = window_attributes(b.grids.plane(windows(b.node), FLAT))
     if b.node.op == "ConvTranspose" and min(pads := attrs["pads"]) < 0:
         if min(pads[:2]) < 0:
             raise Unsupported("its result starts before its first window")
@@ -57,7 +36,7 @@ def conv(
 def pool(b: Builder, x: Value, *, count_include_pad: int | None = None, **_: Any) -> TensorView:
     moves = windows(b.node)
     rounds_up = any(window.reach > window.after for window in moves)
-    attrs = window_attributes(moves) | {"ceil_mode": 1 if rounds_up else None}
+    attrs = window_attributes(b.grids.plane(moves, FLAT)) | {"ceil_mode": 1 if rounds_up else None}
     return _result(b, op(b.node.op, _planes(b, x), count_include_pad=count_include_pad, **attrs))
 
 
@@ -71,5 +50,5 @@ def resize(b: Builder, x: Value, *steering: Value | None, **attrs: Any) -> Tenso
     if "axes" in attrs or any(value and value.dims != (x.rank,) for value in steering[1:]):
         raise Unsupported("it names its axes")
     entries = [value and value.known().tolist() for value in steering[1:]]
-    planar = [given and given[:2] + [1, *given[2:]][-2:] for given in entries]
+    planar = [given and given[:2] + b.grids.plane(given[2:], 1) for given in entries]
     return _result(b, op("Resize", _planes(b, x), None, *planar, **attrs))

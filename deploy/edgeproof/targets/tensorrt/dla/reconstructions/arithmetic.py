@@ -4,12 +4,11 @@ from functools import reduce
 
 import numpy as np
 
+from edgeproof.graph.cost import Cost
 from edgeproof.graph.half import overflows
 from edgeproof.graph.ir import Value, constant
 from edgeproof.targets.tensorrt.dla.reconstructions.table import Site, reconstructs, require
 from edgeproof.targets.tensorrt.dla.rules import broadcasts
-
-_LARGEST_REPEATED_CONSTANT = 1 << 24
 
 
 def number(value: float, like: Value) -> Value:
@@ -41,7 +40,7 @@ def _full(site: Site, x: Value) -> Value:
     if x.data is None:
         return site.op("Tile", x, [wanted // own for wanted, own in zip(site.shape, x.shape)])
     repeated = np.broadcast_to(x.data, np.broadcast_shapes(x.shape, (1, *site.shape[1:])))
-    require(repeated.size <= _LARGEST_REPEATED_CONSTANT)
+    site.prices.check(Cost(weight_bytes=repeated.nbytes - x.data.nbytes))
     return constant(repeated)
 
 
@@ -71,4 +70,6 @@ def clip(site: Site, x: Value, low: Value | None = None, high: Value | None = No
     least, most = low.known().item() if low else -np.inf, high.known().item() if high else np.inf
     if least > -largest:
         x = site.op("Relu", x) if least == 0 else site.op("Max", x, number(least, x))
+    if most == 0:
+        return negated(site, site.op("Relu", negated(site, x)))
     return site.op("Min", x, number(most, x)) if most < largest else x

@@ -1,20 +1,23 @@
 """Copying, from Slice, Concat by channel, Resize and one-hot convolutions."""
 
-from typing import Any
+import math
+from functools import partial
 
 import numpy as np
 
+from edgeproof.errors import Unsupported
 from edgeproof.graph import ops
 from edgeproof.graph.arguments import pad_widths, slice_ranges
-from edgeproof.graph.build import op
+from edgeproof.graph.cost import Cost, nbytes
 from edgeproof.graph.ir import Array, Value, constant
 from edgeproof.targets.tensorrt.dla.grids import CHANNELS
 from edgeproof.targets.tensorrt.dla.reconstructions.table import Site, reconstructs, require
+from edgeproof.targets.tensorrt.dla.shuffles import largest_divisor
 
 HEIGHT = 2
 _MOST_PIECES = 16
-_LARGEST_MATRIX = 1 << 18
-"""Past this, a product along an axis costs the DLA more than a trip to the GPU."""
+_FEWEST_ROWS = 16
+_LARGEST_MATRIX = 1 << 22
 
 
 def pair(axis: int, value: int, other: int = 1) -> list[int]:
@@ -23,10 +26,31 @@ def pair(axis: int, value: int, other: int = 1) -> list[int]:
 
 
 def mixed(site: Site, x: Value, axis: int, matrix: Array) -> Value:
-    """Each result along an axis is a weighted sum, whose weights are a row of the matrix."""
-    require(matrix.size <= _LARGEST_MATRIX)
-    weights = constant(matrix[:, :, None, None], x.dtype)
-    return site.moved(x, axis, CHANNELS, lambda moved: site.op("Conv", moved, weights))
+    """Each result along an axis is a weighted sum, whose weights are a row of the matrix.
+
+    Where neighbouring results read neighbouring entries, bands of rows leave out most of the zeros.
+    """
+
+    def band(moved: Value, rows: Array) -> Value:
+        used = np.flatnonzero(rows.any(axis=0))
+        span = range(used[0], used[-1] + 1) if used.size else range(1)
+        weights = constant(rows[:, span.start : span.stop, None, None], x.dtype)
+        return site.op("Conv", ops.select(moved, {CHANNELS: span}), weights)
+
+    def in_bands(moved: Value, count: int) -> Value:
+        return ops.concat([band(moved, rows) for rows in np.array_split(matrix, count)], CHANNELS)
+
+    def cheapest(moved: Value) -> Value:
+        counts = (n for n in (1, 4, _MOST_PIECES) if n == 1 or len(matrix) >= n * _FEWEST_ROWS)
+        return site.cheapest(*(partial(in_bands, moved, count) for count in counts))
+
+    return site.moved(x, axis, CHANNELS, cheapest)
+
+
+def check_matrix(site: Site, x: Value, axis: int, count: int) -> None:
+    """Before a matrix for `mixed` is made. A very large one is priced as if it had no zeros."""
+    if (entries := count * x.shape[axis]) > _LARGEST_MATRIX:
+        site.prices.check(Cost(math.prod(x.shape) * count, entries * x.dtype.itemsize))
 
 
 @reconstructs("Concat")
@@ -39,22 +63,26 @@ def concat(site: Site, *parts: Value, axis: int) -> Value:
 @reconstructs("Gather")
 def gather(site: Site, x: Value, indices: Value, *, axis: int = 0) -> Value:
     require(indices.rank == 1)
-    return _looked_up(site, x, axis, indices.known())
+    return looked_up(site, x, axis, indices.known())
 
 
-def _looked_up(site: Site, x: Value, axis: int, indices: Array) -> Value:
+def looked_up(site: Site, x: Value, axis: int, indices: Array) -> Value:
     """A few runs of neighbours are sliced out and joined. More take a one-hot convolution."""
     require(axis > 0)
-    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+    runs = _runs(indices)
     if len(runs) > _MOST_PIECES or x.shape[axis] == 1:
-        require(len(indices) * x.shape[axis] <= _LARGEST_MATRIX)
+        check_matrix(site, x, axis, len(indices))
         return mixed(site, x, axis, np.equal.outer(indices, np.arange(x.shape[axis])))
+    return site.moved(x, axis, CHANNELS, lambda moved: _joined(site, moved, runs))
 
-    def joined(moved: Value) -> Value:
-        pieces = [ops.select(moved, {CHANNELS: range(run[0], run[-1] + 1)}) for run in runs]
-        return site.placed(ops.concat(pieces, CHANNELS))
 
-    return site.moved(x, axis, CHANNELS, joined)
+def _runs(indices: Array) -> list[range]:
+    parts = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+    return [range(part[0], part[-1] + 1) for part in parts]
+
+
+def _joined(site: Site, x: Value, runs: list[range]) -> Value:
+    return site.placed(ops.concat([ops.select(x, {CHANNELS: run}) for run in runs], CHANNELS))
 
 
 @reconstructs("Slice")
@@ -67,7 +95,7 @@ def stepped_slice(site: Site, x: Value, *_: Value | None) -> Value:
                 site, ops.select(x, {axis: range(kept[0], kept[-1] + 1)}), axis, kept.step
             )
         else:
-            x = _looked_up(site, x, axis, np.array(kept))
+            x = looked_up(site, x, axis, np.array(kept))
     return x
 
 
@@ -85,19 +113,29 @@ def _every_nth(site: Site, x: Value, axis: int, step: int) -> Value:
 def tile(site: Site, x: Value, repeats: Value) -> Value:
     for axis, count in enumerate(repeats.ints()):
         if count > 1 and axis >= HEIGHT and x.shape[axis] == 1:
-            x = _stretched(site, x, axis, count)
+            x = repeated(site, x, pair(axis, count))
         elif count > 1:
-            x = _looked_up(site, x, axis, np.tile(np.arange(x.shape[axis]), count))
+            x = looked_up(site, x, axis, np.tile(np.arange(x.shape[axis]), count))
     return x
 
 
-def _stretched(site: Site, x: Value, axis: int, length: int) -> Value:
-    while x.shape[axis] < length:
-        x = _enlarged(site, x, pair(axis, min(-(-length // x.shape[axis]), site.dla.nearest_scale)))
-    return ops.select(x, {axis: range(length)})
+def repeated(site: Site, x: Value, scales: list[int]) -> Value:
+    """Each pixel, some times over. A single one can be overdone and trimmed."""
+    most, wanted = site.dla.nearest_scale, [n * k for n, k in zip(x.shape[HEIGHT:], scales)]
+    is_single = [length == 1 for length in x.shape[HEIGHT:]]
+    while max(scales) > 1:
+        steps = [largest_divisor(scale, most) for scale in scales]
+        steps = [
+            min(k, most) if n == 1 and one else n for n, k, one in zip(steps, scales, is_single)
+        ]
+        require(max(steps) > 1)
+        x, scales = enlarged(site, x, steps), [-(-k // n) for k, n in zip(scales, steps)]
+    return ops.select(x, dict(enumerate(map(range, wanted), HEIGHT)))
 
 
-def _enlarged(site: Site, x: Value, scales: list[int], mode: str = "nearest") -> Value:
+def enlarged(site: Site, x: Value, scales: list[int], mode: str = "nearest") -> Value:
+    if scales == [1, 1]:
+        return x
     attrs = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     factors = np.array([1, 1, *scales], np.float32)
     return site.op("Resize", x, None, factors, mode=mode, **(attrs if mode == "nearest" else {}))
@@ -105,56 +143,38 @@ def _enlarged(site: Site, x: Value, scales: list[int], mode: str = "nearest") ->
 
 @reconstructs("Pad")
 def pad(site: Site, x: Value, _: Value, fill: Value | None = None) -> Value:
-    """Zeros come from a depthwise convolution with a single 1, and the rest from Concat."""
     value = fill.known().item() if fill else 0
     for axis, (before, after) in pad_widths(site.node).items():
         require(axis > 0 and min(before, after) >= 0)
-        total, channels = before + after, x.shape[CHANNELS]
-        if axis >= HEIGHT and value == 0 and total <= site.dla.conv_pad:
-            taps = (np.arange(total + 1) == after).reshape(pair(axis, total + 1))
-            weights = constant(np.broadcast_to(taps.astype(x.dtype), (channels, 1, *taps.shape)))
-            x = site.op("Conv", x, weights, pads=pair(axis, total, 0) * 2, group=channels)
-        else:
+        forms = (partial(form, site, x, axis, before, after) for form in (_convolved, _masked))
+        try:
+            require(value == 0)
+            x = site.cheapest(*forms)
+        except Unsupported:
             shapes = ((*x.shape[:axis], n, *x.shape[axis + 1 :]) for n in (before, after))
             first, last = (constant(np.broadcast_to(x.dtype.type(value), s)) for s in shapes)
+            site.prices.check(Cost(weight_bytes=nbytes(first) + nbytes(last)))
             x = site.op("Concat", *(v for v in (first, x, last) if v.shape[axis]), axis=axis)
     return x
 
 
-@reconstructs("Resize")
-def resize(site: Site, x: Value, *steering: Value | None, **attrs: Any) -> Value:
-    """The node itself, run on a probe, shows what it does along each axis, whatever its modes."""
-    require(x.shape[:2] == site.shape[:2] and "axes" not in attrs)
-    given = steering[1].known() if steering[1] else None
-    mode = attrs.get("mode", "nearest")
-    most = site.dla.nearest_scale if mode == "nearest" else site.dla.linear_scale
-    scales = [1, 1]
-    for axis in (2, 3):
-        length, count = x.shape[axis], site.shape[axis]
-        require(count != length or given is None or given[axis] == 1)
-        if count == length:
-            continue
-        # Indices show what nearest picks. Any other mode needs a probe for each index.
-        probe = np.arange(length)[None] if mode == "nearest" else np.eye(length)
-        seen = _probed(probe, axis, count, given, attrs)
-        scale = count // length
-        if mode != "cubic" and count % length == 0 and scale <= most:
-            plain = {"mode": mode}
-            if np.allclose(seen, _probed(probe, axis, count, None, plain), rtol=0, atol=1e-6):
-                scales[axis - HEIGHT] = scale
-                continue
-        if mode == "nearest":
-            x = _looked_up(site, x, axis, seen[0].astype(int))
-        else:
-            x = mixed(site, x, axis, seen.T)
-    return x if scales == [1, 1] else _enlarged(site, x, scales, mode)
+def _convolved(site: Site, x: Value, axis: int, before: int, after: int) -> Value:
+    """Zeros, from a depthwise convolution with a single 1."""
+    total, channels = before + after, x.shape[CHANNELS]
+    require(axis >= HEIGHT and total <= site.dla.conv_pad)
+    taps = (np.arange(total + 1) == after).reshape(pair(axis, total + 1))
+    weights = constant(np.broadcast_to(taps.astype(x.dtype), (channels, 1, *taps.shape)))
+    return site.op("Conv", x, weights, pads=pair(axis, total, 0) * 2, group=channels)
 
 
-def _probed(probe: Array, axis: int, count: int, scales: Array | None, attrs: Any) -> Array:
-    """Each row of the probe, resized."""
-    data = probe.astype(np.float32).reshape(1, -1, *pair(axis, probe.shape[1]))
-    if scales is None:
-        steering: list[Any] = [None, [*data.shape[:2], *pair(axis, count)]]
-    else:
-        steering = [np.array([1, 1, *pair(axis, scales[axis])], np.float32)]
-    return op("Resize", constant(data), None, *steering, **attrs).known().reshape(-1, count)
+def _masked(site: Site, x: Value, axis: int, before: int, after: int) -> Value:
+    """Zeros, as copies of the tensor's own entries that a factor for each channel then erases."""
+    length = x.shape[axis]
+    require(before + after <= (_MOST_PIECES - 4) * length)
+    places = np.arange(-before, length + after)
+    mask = constant(((places >= 0) & (places < length)).reshape(1, -1, 1, 1), x.dtype)
+
+    def framed(moved: Value) -> Value:
+        return site.op("Mul", _joined(site, moved, _runs(places % length)), mask)
+
+    return site.moved(x, axis, CHANNELS, framed)

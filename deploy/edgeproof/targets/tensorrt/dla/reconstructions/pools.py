@@ -12,11 +12,10 @@ from edgeproof.graph.arguments import Window, reduced_axes, windows
 from edgeproof.graph.build import op
 from edgeproof.graph.ir import Value, constant
 from edgeproof.targets.tensorrt.dla.grids import CHANNELS
-from edgeproof.targets.tensorrt.dla.lowerings.windows import FLAT, window_attributes
 from edgeproof.targets.tensorrt.dla.reconstructions.arithmetic import negated, number
 from edgeproof.targets.tensorrt.dla.reconstructions.movement import HEIGHT, mixed
 from edgeproof.targets.tensorrt.dla.reconstructions.table import Site, reconstructs, require
-from edgeproof.targets.tensorrt.dla.rules import objection
+from edgeproof.targets.tensorrt.dla.rules import FLAT, objection, window_attributes
 from edgeproof.targets.tensorrt.dla.shuffles import largest_divisor
 
 

@@ -1,7 +1,7 @@
 """The table of reconstructions, and the one way in which they make nodes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgeproof.errors import Unsupported
@@ -9,6 +9,7 @@ from edgeproof.graph.build import op
 from edgeproof.graph.dispatch import Table
 from edgeproof.graph.ir import Node, Value
 from edgeproof.profile.dla import Dla
+from edgeproof.targets.tensorrt.dla.prices import Form, Prices
 from edgeproof.targets.tensorrt.dla.rules import activations, fits, objection
 
 reconstructs = Table()
@@ -21,6 +22,7 @@ class Site:
 
     node: Node
     dla: Dla
+    prices: Prices
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -35,6 +37,9 @@ class Site:
         require(node.op in reconstructs and len(node.outputs) == 1 and all(suits))
         return reconstructs.apply(self, node)
 
+    def cheapest(self, *forms: Form) -> Value:
+        return self.prices.cheapest(self.node, forms)
+
     def op(self, name: str, *inputs: Any, **attrs: Any) -> Value:
         """Make a node, and reconstruct that in turn if it must be."""
         return self.placed(op(name, *inputs, **attrs))
@@ -43,7 +48,7 @@ class Site:
         """The same for a value that a helper made."""
         node = value.node
         is_refused = node and node.serial > self.node.serial and objection(node, self.dla)
-        return Site(node, self.dla).rebuilt() if node and is_refused else value
+        return replace(self, node=node).rebuilt() if node and is_refused else value
 
     def swapped(self, x: Value, first: int, second: int) -> Value:
         perm = [{first: second, second: first}.get(axis, axis) for axis in range(4)]
