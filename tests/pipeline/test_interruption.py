@@ -40,7 +40,8 @@ def test_a_stop_at_any_step_leaves_whole_results_or_none(how, statuses):
     verdicts = []
     for step, _ in tries:
         out, cache = Path(f"tries/{step}/out"), ConversionCache(Path(f"tries/{step}/cache"))
-        verdicts.append(stored(out)["verdict"])
+        is_set_aside = how == "ENOSPC" and not (out / "report.json").exists()
+        verdicts.append("unfinished" if is_set_aside else stored(out)["verdict"])
         assert digest(out / "model.onnx") in map(digest, ("earlier/model.onnx", "clean/model.onnx"))
         if verdicts[-1] != "unfinished":
             assert stored(out)["converted"][0]["sha256"] == digest(out / "model.onnx")

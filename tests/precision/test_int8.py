@@ -8,6 +8,7 @@ from edgeproof.graph.export import save_onnx, to_onnx
 from edgeproof.precision.int8.source_scales import take_scales
 from edgeproof.profile.device import Device
 from edgeproof.profile.model import Deployment, Profile
+from edgeproof.targets.tensorrt.dla.rewriting import rewrite_for_dla
 from edgeproof.targets.tensorrt.int8.cache import CACHE_NAME, read_cache, write_cache
 from edgeproof.targets.tensorrt.int8.convert import in_int8
 from edgeproof.targets.tensorrt.int8.qdq import with_qdq
@@ -77,6 +78,7 @@ def test_a_wide_average_on_the_dla_is_not_lost_in_its_inputs_scale(tmp_path):
     sparse[0, 0, 0, 0] = 9
     model, feeds = tiny_model("y = AveragePool<kernel_shape=[7,7]>(x)", x=sparse.round(1))
     graph, _ = prepared(model, feeds, tmp_path)
+    graph = rewrite_for_dla(graph, settings([feeds], precision="int8")).graph
     rounded = to_onnx(in_int8(graph, settings([feeds]), {}, tmp_path, qdq=True), 17)
     assert relative_error(run_ort(model, feeds)["y"], run_ort(rounded, feeds)["y"]) < 0.05
 

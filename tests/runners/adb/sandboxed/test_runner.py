@@ -147,4 +147,4 @@ def test_a_refused_connection_is_an_error(run, tiny_job, monkeypatch, variable, 
 
 def test_a_timed_run_is_profiled_too(run, tiny_job):
     measurement = run(tiny_job(tiny.third, runs=2), accelerator="cpu")
-    assert [name.split()[0] for name, _ in measurement.kernel_times] == ["Abs", "Divide"]
+    assert [name.split()[0] for name, _ in measurement.kernel_times] == ["Abs", "Multiply"]

@@ -102,9 +102,11 @@ def _keeps_columns(step: Operator) -> bool:
         return False
     if not step.output.is_static or any(t.data is None for t in step.inputs[1:]):
         return False
+    if step.code != "MUL":
+        return True
     # A factor far from 1 would push the weights out of half precision's range.
     factor = step.inputs[1].known()
-    return step.code != "MUL" or (factor.size == 1 and 2**-4 <= factor.item() <= 1)
+    return factor.size == 1 and 2**-4 <= factor.item() <= 1
 
 
 def _as_heads(product: Operator, path: Sequence[Operator]) -> _Heads | None:
