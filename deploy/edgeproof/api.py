@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from edgeproof.contract import Artifact
 from edgeproof.errors import InputError
@@ -23,7 +23,7 @@ __all__ = ["DeviceError", "InputError", "Report", "read_report", "run"]
 
 
 def run(
-    path: str | PathLike[str],
+    path: str | PathLike[str] | tuple[Any, ...],
     target: TargetName,
     *,
     inputs: str | PathLike[str] | None = None,
@@ -36,11 +36,15 @@ def run(
     strict: bool = False,
     keep_io_shapes: bool = False,
 ) -> Report:
-    """Convert a profile's model or a bare ONNX file, check it, and write the results.
+    """Convert a profile's model or a bare model, check it, and write the results.
 
-    The arguments are the command line's flags. A failed gate is in the report's `verdict`.
+    `path` may also be a PyTorch module and its example inputs, as a pair.
+    The other arguments are the command line's flags. A failed gate is in the report's `verdict`.
     Bad input raises InputError, and a missing or failed device raises DeviceError.
     """
+    held = None
+    if not isinstance(path, str | PathLike):
+        held, path = path, type(path[0] if isinstance(path, tuple) and path else path).__name__
     options = Options(
         inputs=Path(inputs) if inputs else None,
         pins=pins or {},
@@ -51,6 +55,7 @@ def run(
         convert_only=convert_only,
         strict=strict,
         keep_io_shapes=keep_io_shapes,
+        held=held,
     )
     return execute(plan_job(Path(path), target, options))
 

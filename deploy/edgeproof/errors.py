@@ -1,7 +1,15 @@
 """The failures that a user can cause and mend."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+_MOST_LISTED = 12
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message, with a count of those that a long list leaves out."""
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 @dataclass(frozen=True)

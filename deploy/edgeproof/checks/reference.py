@@ -40,6 +40,8 @@ class Reference:
 
     @property
     def description(self) -> str:
+        if original := self._source.original:
+            return original.description
         words = f"the source model in {runtime_name()} on the CPU"
         if self._made_exact:
             words += f", with {', '.join(sorted(self._made_exact))} in exact arithmetic"
@@ -54,6 +56,11 @@ class Reference:
         return words
 
     def __call__(self, sample: Arrays) -> Arrays:
+        original = self._source.original
+        return original.run(self._feeds(sample)) if original else self.exported(sample)
+
+    def exported(self, sample: Arrays) -> Arrays:
+        """The ONNX graph's outputs, also where the source is a PyTorch model."""
         return flattened(self._source.output_names, self._run(self._feeds(sample)))
 
     def replay(self, sample: Arrays, given: Arrays, wanted: Sequence[str] = ()) -> Arrays:

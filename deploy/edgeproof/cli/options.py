@@ -101,7 +101,8 @@ def job_flags(out_help: str) -> Callable[[F], F]:
             "--inputs",
             type=PATH,
             metavar="SAMPLES",
-            help="An .npz keyed by input name, or a folder of samples.  [default: seeded random]",
+            help="An .npz keyed by input name, a folder of samples, or a text file with one a line."
+            "  [default: seeded random]",
         ),
         click.option(
             "--pin",
@@ -133,7 +134,7 @@ def job_flags(out_help: str) -> Callable[[F], F]:
 
 
 job_options = _together(
-    click.argument("path", type=PATH, metavar="PROFILE.yaml|MODEL.onnx"),
+    click.argument("path", type=PATH, metavar="PROFILE.yaml|MODEL"),
     job_flags("The folder for the results.  [default: out/MODEL/TARGET-DEVICE]"),
 )
 deploy_options = _together(job_options, convert_only_option, strict_option)

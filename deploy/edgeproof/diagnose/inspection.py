@@ -19,7 +19,7 @@ from edgeproof.profile.reader import find_device, read_device
 from edgeproof.report import cost, wording
 from edgeproof.report.text import plural, printable, printable_lines, size, table
 from edgeproof.samples import open_samples
-from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.opening import open_source
 from edgeproof.sources.prepare import infer_types
 from edgeproof.sources.source import Source
 
@@ -34,17 +34,17 @@ def inspect(
     every = read_device(find_device(options.device)).targets if options.device else _TARGETS
     plans = [make_plan(path, name, options) for name in ([target] if target else every)]
     profile = plans[0].request.profile
-    source = load_source(profile.model)
+    source = open_source(profile)
     shapes = open_samples(source, profile).shapes if profile.samples else {}
     values, findings = infer_types(source, profile, shapes)
     facts = f"opset {source.opset}, {size(source.weight_bytes)} of weights"
-    yield f"{printable(source.path.name)}: {facts}"
+    yield f"{printable(source.name)}: {facts}"
     yield from _types(source, values, in_full)
     yield _operators(source)
     if any(values.get(name) is None for name in source.output_names):
         yield _section("No target can take", map(printable, findings))
     else:
-        yield from (_outlook(plan, in_full) for plan in plans)
+        yield from (_outlook(plan, source, in_full) for plan in plans)
 
 
 def _section(heading: str, lines: Iterable[str]) -> str:
@@ -75,11 +75,11 @@ def _operators(source: Source) -> str:
     return _section(heading, [table(counts.most_common())])
 
 
-def _outlook(plan: Plan, in_full: bool) -> str:
+def _outlook(plan: Plan, source: Source, in_full: bool) -> str:
     request = plan.request
     heading = f"{plan.target} ({printable(request.device.name)}, {request.deployment.precision})"
     try:
-        stages = Stages(plan)
+        stages = Stages(plan, source)
         with tempfile.TemporaryDirectory() as folder:
             artifact = stages.convert(Path(folder))
     except InputError as error:

@@ -17,6 +17,7 @@ from edgeproof.errors import InputError
 from edgeproof.pipeline.stages import Stages
 from edgeproof.precision.kept import matching
 from edgeproof.profile.reader import read_profile
+from edgeproof.sources.onnx.reader import load_source
 from edgeproof_runners.base import Arrays
 
 PROFILE = "profile.yaml"
@@ -128,7 +129,8 @@ def as_job(subgraph: Subgraph, stages: Stages, gates: Mapping[str, float], folde
     request = replace(
         stages.request, profile=profile, deployment=profile.targets[stages.plan.target]
     )
-    return Stages(replace(stages.plan, path=folder / PROFILE, request=request))
+    plan = replace(stages.plan, path=folder / PROFILE, request=request)
+    return Stages(plan, load_source(profile.model))
 
 
 def _save(path: Path, arrays: Arrays) -> None:

@@ -3,17 +3,22 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from edgeproof.errors import InputError
-from edgeproof.profile.model import Profile
+from edgeproof.lab.guessing import guess, pictures
+from edgeproof.profile.model import Pin, Profile
+from edgeproof.profile.naming import ModelName
 from edgeproof.profile.reader import is_profile
 from edgeproof.report.schemas import schema_text
 from edgeproof.report.text import printable
 from edgeproof.samples import open_samples
-from edgeproof.sources.onnx.reader import load_source
+from edgeproof.samples.media import processors_of
+from edgeproof.sources.dimensions import terms, worked_out
+from edgeproof.sources.opening import open_source
 from edgeproof.sources.source import Declared, Source
 
 SCHEMA = "edgeproof.schema.json"
@@ -25,11 +30,18 @@ model: {model}
 """
 _NO_SAMPLES = """\
 # Until you name samples, the checks use seeded random ones, which prove less.
-# samples: samples/   # pictures or .npz files; or one .npz keyed by input name"""
-_PICTURE = """\
+# samples: {}"""
+_SAMPLES = {
+    None: "samples/   # pictures or .npz files; or one .npz keyed by input name",
+    "picture": "pictures/   # the model's own processor prepares them",
+    "text": "sentences.txt   # one sample a line",
+    "sound": "clips/   # WAV files",
+}
+_NORMALIZATION = """\
     # scale: 255   # the model reads (pixel / scale - mean) / std
     # mean: [0, 0, 0]
-    # std: [1, 1, 1]
+    # std: [1, 1, 1]"""
+_PICTURE = """\
     # channels_last: true   # the converted model takes NHWC
     # dtype: uint8   # and raw pixels, which it normalizes itself"""
 _TARGETS = """\
@@ -48,69 +60,117 @@ targets:
   # cuda:
   #   device: cuda
 """
-_PICTURE_SIDE, _OTHER_SIZE = 224, 32
+_MOST_LISTED = 8
 
 
-def write_starter(model: Path, path: Path, samples: Path | None) -> None:
+def write_starter(model: Path, path: Path, samples: Path | None) -> str:
+    """Returns what goes wrong with the guessed sizes, if none were found with which it runs."""
     if not is_profile(path):
         raise InputError(f"{path}: a profile's name ends in .yaml")
     if path.exists():
         raise InputError(f"{path} is already there\n  Give another name with --out.")
-    source = load_source(model)
-    shapes = open_samples(source, Profile(model=model, samples=samples)).shapes
+    profile = Profile(model=model, samples=samples)
+    source, problem = open_source(profile), ""
+    if samples or source.original:
+        shapes = open_samples(source, profile).shapes
+        inputs = _inputs(source, shapes if samples else {}, {})
+    else:
+        guessed, problem = guess(source)
+        pins = _shared(source, guessed.sizes) | dict(guessed.switches)
+        inputs = _inputs(source, guessed.shapes, pins, is_guess=True)
     parts = (
-        _HEAD.format(schema=SCHEMA, model=_relative(model, path)),
-        f"samples: {_relative(samples, path)}" if samples else _NO_SAMPLES,
+        _HEAD.format(schema=SCHEMA, model=_model(ModelName.of(model), path)),
+        f"samples: {_quoted(_relative(samples, path))}" if samples else _no_samples(source),
         "",
-        *_inputs(source, shapes),
+        *inputs,
         "",
         _TARGETS,
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     path.with_name(SCHEMA).write_text(schema_text("profile"), encoding="utf-8")
     path.write_text("\n".join(parts), encoding="utf-8")
+    return problem
+
+
+def _model(name: ModelName, profile: Path) -> str:
+    if name.kind != "hub":
+        name = replace(name, path=Path(_relative(name.path, profile)))
+    return _quoted(str(name))
 
 
 def _relative(file: Path, profile: Path) -> str:
-    return _quoted(os.path.relpath(file.parent.resolve() / file.name, profile.parent.resolve()))
+    return os.path.relpath(file.parent.resolve() / file.name, profile.parent.resolve())
 
 
-def _inputs(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> Iterator[str]:
-    scalars = [name for name, declared in source.inputs.items() if declared.dims == ()]
+def _no_samples(source: Source) -> str:
+    media = list(processors_of(source))
+    return _NO_SAMPLES.format(_SAMPLES[media[0] if media else None])
+
+
+def _shared(source: Source, sizes: Mapping[str, int]) -> dict[str, Pin]:
+    """The dimensions of several inputs, which are best said once."""
+    counts = Counter(term for declared in source.inputs.values() for term in _terms(declared))
+    return {term: sizes[term] for term, n in counts.items() if n > 1 and term not in source.inputs}
+
+
+def _terms(declared: Declared) -> list[str]:
+    return list(dict.fromkeys(term for dim in declared.dims or () for term in terms(dim)))
+
+
+def _inputs(
+    source: Source,
+    shapes: Mapping[str, tuple[int, ...]],
+    pins: Mapping[str, Pin],
+    *,
+    is_guess: bool = False,
+) -> Iterator[str]:
+    yield from _pins(source, pins)
+    yield "inputs:"
+    seen, left_out = pictures(source), 0
+    for position, (name, declared) in enumerate(source.inputs.items()):
+        dims = declared.dims or ()
+        told = f"[{', '.join('?' if dim is None else printable(dim) for dim in dims)}]"
+        is_settled = all(isinstance(worked_out(dim, pins), int) for dim in dims)
+        must_say = is_guess and name in shapes and not is_settled
+        if position >= _MOST_LISTED and not must_say:
+            left_out += 1
+        elif declared.sequence or declared.dims is None:
+            yield f"  # {_quoted(name)} takes its rank or length from the samples."
+        elif dims and name not in pins:
+            shape = shapes.get(name, ())
+            if must_say:
+                options = [f"    shape: {list(shape)}   # a guess at {told}: set your own"]
+            elif shape and all(shape) and (shape == dims or not is_guess):
+                options = [f"    shape: {list(shape)}"]
+            else:
+                options = []
+            if name in seen and (shape or dims)[1] == 3:
+                options += [] if processors_of(source) else [_NORMALIZATION]
+                options.append(_PICTURE)
+            remark = "" if shape == dims or must_say else f"   # {declared.dtype} {told}"
+            yield from (f"  {_quoted(name)}:{remark}", *options)
+    if left_out:
+        yield f"  # and {left_out} more: `edgeproof inspect` lists them."
+
+
+def _pins(source: Source, pins: Mapping[str, Pin]) -> Iterator[str]:
+    scalars = {name: 1 for name, x in source.inputs.items() if x.dims == () and name not in pins}
+    if pins:
+        yield "pins:   # guesses: set what you deploy with"
+        yield from (f"  {_quoted(name)}: {json.dumps(value)}" for name, value in pins.items())
     if scalars:
         yield "# An input that never changes, such as a sample rate, is best made a constant."
-        yield f"# pins: {{{', '.join(f'{_quoted(name)}: 1' for name in scalars)}}}\n"
-    yield "inputs:"
-    guessed: dict[str, int] = {}
-    for name, declared in source.inputs.items():
-        if name in shapes:
-            declared = replace(declared, dims=shapes[name])
-        if declared.sequence or declared.dims is None:
-            yield f"  # {_quoted(name)} takes its rank or length from the samples."
-        elif declared.dims:
-            yield f"  {_quoted(name)}:"
-            yield from _options(declared, guessed)
-
-
-def _options(declared: Declared, guessed: dict[str, int]) -> Iterator[str]:
-    dims = declared.dims or ()
-    picture = (
-        len(dims) == 4 and "float" in declared.dtype.name and bool({1, 3} & {dims[1], dims[3]})
-    )
-    shape = []
-    for axis, dim in enumerate(dims):
-        guess = 1 if axis == 0 else _PICTURE_SIDE if picture else _OTHER_SIZE
-        if isinstance(dim, str) and dim.isidentifier():
-            guess = guessed.setdefault(dim, guess)
-        shape.append(dim if isinstance(dim, int) else guess)
-    told = ", ".join("?" if dim is None else printable(dim) for dim in dims)
-    remark = "" if tuple(shape) == dims else f"   # a guess at [{told}]: set what you deploy with"
-    yield f"    shape: {shape}{remark}"
-    if picture and dims[1] == 3:
-        yield _PICTURE
+        listed = [f"{_quoted(name)}: 1" for name in scalars]
+        yield from (f"  # {x}" for x in listed) if pins else [f"# pins: {{{', '.join(listed)}}}"]
+    if pins or scalars:
+        yield ""
 
 
 def _quoted(text: str) -> str:
-    if re.fullmatch(r"[A-Za-z_./][\w./-]*", text) and text.lower() not in ("null", "true", "false"):
+    if re.fullmatch(r"[A-Za-z_./][\w./-]*(:[\w./@-]+)?", text) and text.lower() not in (
+        "null",
+        "true",
+        "false",
+    ):
         return text
     return printable(json.dumps(text, ensure_ascii=False))

@@ -1,16 +1,9 @@
-"""Conversions kept by their content.
-
-An entry is a folder that is filled under a temporary name and then renamed, so it needs no lock
-and a kill leaves none half-written. Its files are checked against their hashes on every use.
-"""
+"""Conversions kept by their content."""
 
 import copy
 import hashlib
 import logging
-import os
 import shutil
-import tempfile
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,8 +14,8 @@ from pydantic_core import to_json
 
 from edgeproof.contract import Artifact
 from edgeproof.pipeline.stages import Stages
-from edgeproof.report.model import File
 from edgeproof.samples import Samples
+from edgeproof.store import Store, sha256
 from edgeproof_runners.base import Arrays
 
 log = logging.getLogger(__name__)
@@ -30,13 +23,12 @@ log = logging.getLogger(__name__)
 _LIBRARIES = ("ai-edge-litert", "ml_dtypes", "numpy", "onnx", "onnxruntime", "pillow")
 _MEASURING = {"device", "gates", "warmup", "runs"}
 _MANIFEST = "manifest.json"
-_UNUSED_DAYS, _UNFINISHED_DAYS = 30, 1
 
 
 @dataclass(frozen=True)
 class _Manifest:
     artifact: Artifact
-    files: tuple[File, ...]
+    files: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -67,38 +59,23 @@ class ConversionCache:
         return artifact, False
 
     def _restore(self, key: str, folder: Path) -> Artifact | None:
-        entry = self.root / key
-        if not entry.exists():
+        if not (entry := Store(self.root).find(key)):
             return None
-        with suppress(OSError, ValueError):
+        try:
             manifest = TypeAdapter(_Manifest).validate_json((entry / _MANIFEST).read_bytes())
-            copies = [shutil.copy(entry / file.name, folder) for file in manifest.files]
-            if tuple(File.of(Path(file)) for file in copies) == manifest.files:
-                os.utime(entry)
-                return replace(manifest.artifact, path=folder / manifest.artifact.path)
-        shutil.rmtree(entry, ignore_errors=True)
-        for file in folder.iterdir():
-            file.unlink()
-        return None
+            for name in manifest.files:
+                shutil.copy(entry / name, folder)
+        except (OSError, ValueError):
+            for file in folder.iterdir():
+                file.unlink()
+            return None
+        return replace(manifest.artifact, path=folder / manifest.artifact.path)
 
     def _store(self, key: str, artifact: Artifact, folder: Path) -> None:
-        self.root.mkdir(parents=True, exist_ok=True)
-        self._prune()
-        with tempfile.TemporaryDirectory(prefix="unfinished-", dir=self.root) as temporary:
-            entry = Path(shutil.copytree(folder, Path(temporary) / key))
-            files = tuple(map(File.of, sorted(entry.iterdir())))
+        with Store(self.root).filling(key) as entry:
+            files = tuple(Path(shutil.copy(file, entry)).name for file in folder.iterdir())
             manifest = _Manifest(replace(artifact, path=Path(artifact.path.name)), files)
             (entry / _MANIFEST).write_bytes(to_json(manifest))
-            with suppress(OSError):  # Another job was first with the same conversion.
-                entry.rename(self.root / key)
-
-    def _prune(self) -> None:
-        lifetimes = {"[0-9a-f]" * 64: _UNUSED_DAYS, "unfinished-" + "?" * 8: _UNFINISHED_DAYS}
-        for pattern, days in lifetimes.items():
-            for entry in self.root.glob(pattern):
-                with suppress(OSError):
-                    if time.time() - entry.stat().st_mtime > days * 86400:
-                        shutil.rmtree(entry)
 
 
 def _key(stages: Stages) -> str:
@@ -130,7 +107,7 @@ def _key(stages: Stages) -> str:
 def _contents(files: Iterable[Path]) -> list[str]:
     """A sample can be a folder of tensors."""
     leaves = (leaf for f in files for leaf in (sorted(f.rglob("*")) if f.is_dir() else [f]))
-    return [File.of(leaf).sha256 for leaf in leaves if leaf.is_file()]
+    return [sha256(leaf) for leaf in leaves if leaf.is_file()]
 
 
 def _digest(value: object) -> str:

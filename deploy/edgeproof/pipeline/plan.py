@@ -11,6 +11,7 @@ from edgeproof.errors import InputError
 from edgeproof.profile.base import Place, Precision, TargetName
 from edgeproof.profile.document import Document
 from edgeproof.profile.model import Deployment, Pin, Profile
+from edgeproof.profile.naming import ModelName
 from edgeproof.profile.reader import find_device, is_profile, read_device, read_profile
 from edgeproof.profile.validation import suggest
 from edgeproof.report.text import printable
@@ -35,6 +36,8 @@ class Options:
     strict: bool = False
     keep_io_shapes: bool = False
     debug: bool = False
+    held: object = None
+    """A PyTorch module and its example inputs, where a program gives those in place of a file."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,10 @@ def make_plan(path: Path, target: TargetName | None, options: Options) -> Plan:
     if deployment.converted and options.precision == "auto":
         raise InputError(f"--precision auto converts, but {path} names a converted file")
     place = options.on or ("device" if options.device or deployment.device else "host")
-    out = options.out or DEFAULT_OUT / printable(profile.model.stem) / f"{target}-{device.name}"
+    out = (
+        options.out
+        or DEFAULT_OUT / printable(ModelName.of(profile.model).stem) / f"{target}-{device.name}"
+    )
     request, foreign = without_foreign_keys(Request(profile, deployment, device), target)
     warnings = [_no_effect(key, device_file if key.in_device else path, target) for key in foreign]
     if is_profile(path) and target not in profile.targets:
@@ -121,6 +127,9 @@ def _profile(path: Path, options: Options) -> Profile:
         changes |= {"samples": options.inputs, "labels": None}
     profile = profile.model_copy(update=changes)
     for key, named in profile:
+        if key == "model":
+            name = ModelName.of(named)
+            named = name.path if name.is_missing and options.held is None else None
         if isinstance(named, Path) and not named.exists():
             if key in changes or not is_profile(path):
                 raise InputError(f"{named}: there is no such file or folder")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeproof.checks.accuracy import OutputAccuracy, decoded, measure_accuracy
+from edgeproof.checks.export import export_checks
 from edgeproof.checks.gates import Check, accuracy_checks, latency_checks, placement_checks
 from edgeproof.checks.limits import grade_of
 from edgeproof.checks.pixels import as_seen, ruined_inputs
@@ -31,8 +32,9 @@ from edgeproof.profile.model import Profile
 from edgeproof.report.text import plural
 from edgeproof.samples import open_calibration, open_samples
 from edgeproof.sources.interface import check_names
-from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.opening import open_source, with_model_defaults
 from edgeproof.sources.prepare import prepare
+from edgeproof.sources.source import Source
 from edgeproof.targets import load_target
 from edgeproof_runners.base import Arrays, Job, Measurement, Runner
 from edgeproof_runners.spool import Spool
@@ -53,12 +55,13 @@ class Evidence:
 
 
 class Stages:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, source: Source | None = None) -> None:
+        """`source` is the plan's model, where that is open already."""
         self.target = load_target(plan.target)
-        self.profile = plan.request.profile
-        log.info("Reading %s", self.profile.model.name)
-        self.source = load_source(self.profile.model)
+        log.info("Reading %s", plan.request.profile.model.name)
+        self.source = source or open_source(plan.request.profile, plan.options.held)
+        self.profile = with_model_defaults(plan.request.profile, self.source)
+        self.plan = replace(plan, request=replace(plan.request, profile=self.profile))
         self._check_names()
         self.samples = open_samples(self.source, self.profile)
         self.calibration = open_calibration(self.source, self.profile)
@@ -222,7 +225,9 @@ class Stages:
         # An output that is empty by its shape has no values that could go unchecked.
         vacuous = {("values", name) for name in omitted(artifact.outputs)}
         gated = accuracy_checks(accuracy, self.profile, deployment)
+        seen = (as_seen(x, artifact.inputs) for x in self.samples)
         checks = (
+            *export_checks(self.source, self.reference, seen, expected),
             *(check for check in gated if (check.gate, check.output) not in vacuous),
             *self.placement_checks(placement),
             *latency_checks(timings, deployment.gates, why_not=why_not),

@@ -14,6 +14,7 @@ from edgeproof.profile.base import (
     Weights,
 )
 from edgeproof.profile.gates import Gates
+from edgeproof.profile.naming import ModelPath
 from edgeproof.profile.nvidia import Engine
 from edgeproof.profile.ports import Input, Output
 
@@ -69,8 +70,10 @@ class Deployment(Section):
 class Profile(Section):
     """What to deploy, and what must hold."""
 
-    model: ProfilePath
-    """The ONNX file."""
+    model: ModelPath
+    """net.onnx, net.pt2, net.py:build, hf:NAME, hf:NAME@REVISION or hf:FOLDER."""
+    trust_remote_code: bool = False
+    """Run the Python code that a Hugging Face repository brings for its model."""
     samples: ProfilePath | None = None
     """An .npz keyed by input name, or a folder of samples. The default is seeded random ones."""
     calibration: ProfilePath | None = None

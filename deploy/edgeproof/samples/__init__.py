@@ -1,4 +1,4 @@
-"""Arrays and pictures read as model inputs."""
+"""Arrays, pictures, text and sound read as model inputs."""
 
 from edgeproof.samples.opening import open_calibration, open_samples
 from edgeproof.samples.stream import Samples

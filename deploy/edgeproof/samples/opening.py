@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgeproof.errors import InputError
 from edgeproof.profile.model import Profile
+from edgeproof.samples import media
 from edgeproof.samples.arrays import read_numpy, read_test_data
+from edgeproof.samples.examples import example_samples
 from edgeproof.samples.labels import labels_from_csv, labels_from_folders
+from edgeproof.samples.media import SUFFIXES, Entry
 from edgeproof.samples.random import random_samples
 from edgeproof.samples.slots import Slot, conform, settle, slots_of
 from edgeproof.samples.stream import Samples
+from edgeproof.samples.text import read_lines
 from edgeproof_runners.base import Arrays
 
 if TYPE_CHECKING:
     from edgeproof.sources.source import Source
 
 _ARRAYS = (".npz", ".npy")
-_JPEGS = (".jpg", ".jpeg", ".jfif", ".jpe")
-_PICTURES = (*_JPEGS, ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 
 
 def open_samples(source: Source, profile: Profile) -> Samples:
@@ -31,7 +34,8 @@ def open_samples(source: Source, profile: Profile) -> Samples:
     if profile.samples is None:
         if profile.labels:
             raise InputError("the profile has `labels` but no `samples`. Name the samples too.")
-        return random_samples(slots_of(source, profile))
+        slots = slots_of(source, profile)
+        return example_samples(source, slots) if source.original else random_samples(slots)
     samples = _open(profile.samples, source, profile)
     if profile.labels is None:
         return replace(samples, labels=labels_from_folders(samples.names))
@@ -49,31 +53,65 @@ def open_calibration(source: Source, profile: Profile) -> Samples | None:
 def _open(path: Path, source: Source, profile: Profile) -> Samples:
     slots = slots_of(source, profile)
     with _reading(path):
-        paths = _find(path)
-    with _reading(paths[0]):
-        first = _read(paths[0], source, slots)
+        entries = _find(path, source)
+    processor = media.processor_for(entries[0], source)
+    if processor and entries[0].medium != "picture":
+        slots, remarks = _fitting_all(entries, source, slots)
+    else:
+        remarks = []
+    with _reading(entries[0]):
+        first = _read(entries[0], source, slots)
         settled = settle(slots, first, profile.pins)
 
     def read(index: int) -> Arrays:
-        with _reading(paths[index]):
-            return conform(settled, _read(paths[index], source, settled), profile.pins)
+        with _reading(entries[index]):
+            return conform(settled, _read(entries[index], source, settled), profile.pins)
 
+    remarks += (
+        f'{entries[0]}: "{name}" is no input of the model, and is not read.'
+        for name in first
+        if name not in settled and name not in profile.pins
+    )
+    remarks += (
+        f'{path} has nothing for "{name}", so every sample takes the model\'s example for it.'
+        for name in settled
+        if processor and name not in processor.inputs
+    )
     return Samples(
-        description=f"{len(paths)} sample{'s' * (len(paths) > 1)} from {path}",
-        names=[p.name if p == path else p.relative_to(path).as_posix() for p in paths],
+        description=f"{len(entries)} sample{'s' * (len(entries) > 1)} from {path}",
+        names=[entry.name_within(path) for entry in entries],
         read=read,
         shapes={name: first[name].shape for name in settled},
-        files=tuple(paths),
-        warnings=tuple(
-            f'{paths[0]}: "{name}" is no input of the model, and is not read.'
-            for name in first
-            if name not in settled and name not in profile.pins
-        ),
+        files=tuple(dict.fromkeys(entry.path for entry in entries)),
+        warnings=tuple(remarks),
     )
 
 
+def _fitting_all(
+    entries: list[Entry], source: Source, slots: dict[str, Slot]
+) -> tuple[dict[str, Slot], list[str]]:
+    """Texts and clips differ in length, so the longest settles the shape, and not the first."""
+    processor = media.processor_for(entries[0], source)
+    slot = slots.get(processor.inputs[0]) if processor else None
+    if not processor or not slot:
+        return slots, []
+    shapes: list[tuple[int, ...]] = []
+    for entry in entries:
+        with _reading(entry):
+            is_alike = entry.medium == entries[0].medium
+            shapes.append(media.natural_shape(entry, processor) if is_alike else shapes[0])
+    shape = slot.options.max_shape or media.common_shape(slot, shapes, processor)
+    cut = [entry for entry, own in zip(entries, shapes) if any(map(operator.gt, own, shape))]
+    remarks = [
+        f'"{slot.name}" has the shape {list(shape)}, which cuts {len(cut)} of the samples short, '
+        f"such as {entry}."
+        for entry in cut[:1]
+    ]
+    return slots if slot.has_range else slots | {slot.name: replace(slot, dims=shape)}, remarks
+
+
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path | Entry) -> Iterator[None]:
     """Put the file's name before whatever is wrong with it."""
     try:
         yield
@@ -83,19 +121,38 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error.strerror or error}. Check the path.") from error
 
 
-def _find(path: Path) -> list[Path]:
+def _find(path: Path, source: Source) -> list[Entry]:
     path.stat()
-    if not path.is_dir() or (path / "input_0.pb").exists():
-        return [path]
-    found = list(path.glob("test_data_set_*/")) or [
-        file for file in _files(path) if file.suffix.lower() in _ARRAYS + _PICTURES
-    ]
-    if not found:
-        raise InputError(
-            "the folder holds no samples. Put .npz or .npy files, pictures "
-            f"({', '.join(_PICTURES)}) or test_data_set_* folders in it."
-        )
-    return sorted(found, key=_natural_order)
+    is_one = not path.is_dir() or (path / "input_0.pb").exists()
+    entries = []
+    for file in [path] if is_one else sorted(_contents(path, source), key=_natural_order):
+        entry = Entry(file)
+        if entry.medium not in (None, "picture") and not media.processor_for(entry, source):
+            raise media.no_processor(entry)
+        if entry.medium != "text":
+            entries.append(entry)
+            continue
+        with nullcontext() if is_one else _reading(file.relative_to(path)):
+            entries += (Entry(file, number, line) for number, line in read_lines(file).items())
+    return entries
+
+
+def _contents(folder: Path, source: Source) -> list[Path]:
+    """Text counts only on its own, since beside other samples it is their labels or a notice."""
+    if sets := list(folder.glob("test_data_set_*/")):
+        return sets
+    files, processors = list(_files(folder)), media.processors_of(source)
+    kinds = [_ARRAYS + SUFFIXES["picture"]]
+    kinds += (SUFFIXES[medium] for medium in ("sound", "text") if medium in processors)
+    if processors and "picture" not in processors:
+        kinds[0] = _ARRAYS
+    for suffixes in kinds:
+        if found := [file for file in files if file.suffix.lower() in suffixes]:
+            return found
+    raise InputError(
+        f"the folder holds no samples. Put files that end in {', '.join(sum(kinds, ()))}, "
+        "or test_data_set_* folders, in it."
+    )
 
 
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -110,11 +167,14 @@ def _natural_order(path: Path) -> tuple[str, Path]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()), path
 
 
-def _read(path: Path, source: Source, slots: Mapping[str, Slot]) -> Arrays:
+def _read(entry: Entry, source: Source, slots: Mapping[str, Slot]) -> Arrays:
+    if media.processor_for(entry, source):
+        return media.read_processed(entry, source, slots)
+    path = entry.path
     if path.is_dir():
         return read_test_data(path, source.inputs)
     sole = next(iter(slots)) if len(slots) == 1 else None
-    if path.suffix.lower() not in _PICTURES:
+    if entry.medium != "picture":
         return read_numpy(path, sole)
     if sole is None:
         raise InputError(

@@ -23,7 +23,7 @@ def read_picture(path: Path, slot: Slot) -> NDArray[Any]:
     if channels not in _MODES:
         raise _not_a_picture(slot)
     height, width = dims[-3:-1] if axis == len(dims) - 1 else dims[-2:]
-    picture = _decode(path, _MODES[channels], slot.options.fill)
+    picture = decode(path, _MODES[channels], slot.options.fill)
     size = _size(picture, width, height)
     pixels = np.atleast_3d(np.asarray(_resize(picture, size, slot.options)))
     if slot.options.channel_order == "bgr" and channels != 1:
@@ -40,7 +40,7 @@ def _not_a_picture(slot: Slot) -> InputError:
     )
 
 
-def _decode(path: Path, mode: str, fill: int) -> Image.Image:
+def decode(path: Path, mode: str, fill: int) -> Image.Image:
     try:
         with Image.open(path) as stored:
             picture = ImageOps.exif_transpose(stored)

@@ -12,7 +12,6 @@ from edgeproof.samples.stream import Samples
 from edgeproof_runners.base import Arrays
 
 COUNT = 2  # The fewest that show whether an output follows its input.
-_PICTURE_OPTIONS = {"scale", "mean", "std", "dtype"}
 
 
 def random_samples(slots: Mapping[str, Slot]) -> Samples:
@@ -25,7 +24,7 @@ def random_samples(slots: Mapping[str, Slot]) -> Samples:
 
 def _draw(slot: Slot, generator: np.random.Generator) -> NDArray[Any]:
     shape = _shape(slot)
-    if len(shape) >= 3 and slot.options.model_fields_set & _PICTURE_OPTIONS:
+    if len(shape) >= 3 and slot.takes_pixels:
         return slot.normalize(generator.integers(0, 256, shape))
     if "float" in slot.dtype.name:
         return np.asarray(generator.standard_normal(shape), slot.dtype)

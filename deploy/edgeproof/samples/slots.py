@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeproof.errors import InputError
+from edgeproof.errors import InputError, listed
 from edgeproof.graph.ports import Normalization, Shape
 from edgeproof.profile.model import Profile
 from edgeproof.profile.ports import Input
 from edgeproof.samples.sequences import flattened, gathered
+from edgeproof.sources.interface import pinned_size
 from edgeproof_runners.base import Arrays
 
 if TYPE_CHECKING:
@@ -36,6 +37,10 @@ class Slot:
     @property
     def has_range(self) -> bool:
         return bool(self.options.min_shape or self.options.max_shape)
+
+    @property
+    def takes_pixels(self) -> bool:
+        return bool(self.options.model_fields_set & {"scale", "mean", "std", "dtype"})
 
     @property
     def channel_axis(self) -> int:
@@ -61,18 +66,16 @@ class Slot:
 
 def slots_of(source: Source, profile: Profile) -> dict[str, Slot]:
     """The inputs that are not pinned, with the sizes that the profile fixes."""
-    slots = {}
+    slots, pins = {}, profile.pins
     for name, declared in source.inputs.items():
-        if name in profile.pins:
+        if name in pins:
             continue
         options = profile.inputs.get(name, Input())
         depth = declared.containers.count("sequence")
         slot = Slot(name, np.dtype(declared.dtype), declared.dims, options, depth)
         if options.shape and not slot.has_range:
             slot = replace(slot, dims=options.shape, fixed_by=f"inputs.{name}.shape")
-        elif slot.dims and any(size in profile.pins for size in slot.dims):
-            pins = profile.pins
-            dims = tuple(int(pins[d]) if isinstance(d, str) and d in pins else d for d in slot.dims)
+        elif slot.dims and (dims := tuple(pinned_size(d, pins) for d in slot.dims)) != slot.dims:
             slot = replace(slot, dims=dims, fixed_by="the model with its pins")
         slots[name] = slot
     return slots
@@ -110,7 +113,7 @@ def conform(slots: Mapping[str, Slot], sample: Arrays, pinned: Collection[str]) 
 
 
 def _quoted(names: Collection[str]) -> str:
-    return ", ".join(f'"{name}"' for name in names)
+    return listed([f'"{name}"' for name in names])
 
 
 def _check_shape(slot: Slot, shape: tuple[int, ...]) -> None:

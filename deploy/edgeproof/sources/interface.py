@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgeproof.errors import InputError, Unsupported
+from edgeproof.errors import InputError, Unsupported, listed
 from edgeproof.graph import ops
 from edgeproof.graph.build import standing_for
 from edgeproof.graph.ir import Origin, Value, constant
@@ -17,20 +17,20 @@ from edgeproof.graph.trace.containers import Item, Listed, Maybe, content, membe
 from edgeproof.graph.trace.stacks import Stacked
 from edgeproof.profile.model import Profile
 from edgeproof.profile.ports import Input, Output, options_of, stems, whole_of
+from edgeproof.sources.dimensions import terms, worked_out
 from edgeproof.sources.source import Declared, Source
 
 
 def check_names(source: Source, profile: Profile) -> None:
-    dimensions = [
-        d for port in source.inputs.values() for d in port.dims or () if isinstance(d, str)
-    ]
+    named = [d for port in source.inputs.values() for d in port.dims or () if isinstance(d, str)]
+    dimensions = [name for dim in named for name in (dim, *terms(dim))]
     _require_known(profile.pins, [*source.inputs, *dimensions], "input or dimension", source)
-    for kind, named, known in (
+    for kind, given, known in (
         ("input", profile.inputs, source.inputs),
         ("output", profile.outputs, source.output_names),
     ):
         sequences = {name for name in known if not _is_tensor(name, source)}
-        unnumbered = (name for name in named if whole_of(name, known) not in sequences)
+        unnumbered = (name for name in given if whole_of(name, known) not in sequences)
         _require_known(unnumbered, known, kind, source)
 
 
@@ -43,8 +43,8 @@ def _require_known(names: Iterable[str], known: Iterable[str], kind: str, source
     for name in names:
         if name not in choices:
             near = difflib.get_close_matches(name, choices, 1)
-            hint = f'Did you mean "{near[0]}"?' if near else f"It has: {', '.join(choices)}."
-            raise InputError(f'{source.path.name} has no {kind} named "{name}". {hint}')
+            hint = f'Did you mean "{near[0]}"?' if near else f"It has: {listed(choices)}."
+            raise InputError(f'{source.name} has no {kind} named "{name}". {hint}')
 
 
 def pinned(name: str, declared: Declared, value: Any) -> Value:
@@ -117,7 +117,7 @@ def input_dims(
         if given is None:
             raise _no_shape(name, ("?",))
         dims = (None,) * len(given)
-    dims = tuple(_pinned_size(size, profile.pins) for size in dims)
+    dims = tuple(pinned_size(size, profile.pins) for size in dims)
     for shape in filter(None, (options.shape, options.min_shape, options.max_shape, sample)):
         if len(shape) != len(dims) or any(
             isinstance(d, int) and d != s for d, s in zip(dims, shape)
@@ -139,12 +139,15 @@ def input_dims(
     return symbols if given is None else tuple(given)
 
 
-def _pinned_size(size: Dim, pins: Mapping[str, Any]) -> Dim:
-    if not isinstance(size, str) or size not in pins:
-        return size
-    if pins[size] % 1 != 0 or not 1 <= pins[size] < 2**31:
-        raise InputError(f'dimension "{size}" needs a whole number from 1 up, not {pins[size]}')
-    return int(pins[size])
+def pinned_size(size: Dim, pins: Mapping[str, Any]) -> Dim:
+    for name in (size, *terms(size)):
+        if (
+            isinstance(name, str)
+            and name in pins
+            and (pins[name] % 1 or not 0 < pins[name] < 2**31)
+        ):
+            raise InputError(f'dimension "{name}" needs a whole number from 1 up, not {pins[name]}')
+    return worked_out(size, pins)
 
 
 def _no_shape(name: str, dims: Shape) -> InputError:

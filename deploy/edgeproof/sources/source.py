@@ -11,6 +11,7 @@ import onnx
 
 from edgeproof.graph.ports import Shape
 from edgeproof.graph.trace.syntax import Block, FunctionKey
+from edgeproof.sources.original import Original
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,13 @@ class Source:
     files: tuple[Path, ...]
     """The model and its external data."""
     weight_bytes: int
+    original: Original | None = None
+    """The PyTorch model that the file was exported from."""
+
+    @property
+    def name(self) -> str:
+        """What the user calls it."""
+        return self.original.name if self.original else self.path.name
 
     @property
     def output_names(self) -> list[str]:

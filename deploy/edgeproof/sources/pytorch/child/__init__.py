@@ -1,0 +1,1 @@
+"""What runs beside PyTorch. These are the only modules that import it."""
