@@ -11,6 +11,7 @@ from edgeproof.errors import InputError
 from edgeproof.graph.printer import recording
 from edgeproof.pipeline.cache import ConversionCache
 from edgeproof.pipeline.folder import output_folder, withdraw_on_failure
+from edgeproof.pipeline.opening import open_stages
 from edgeproof.pipeline.plan import Options, Plan, make_plan
 from edgeproof.pipeline.reporting import make_report
 from edgeproof.pipeline.stages import Stages
@@ -27,7 +28,7 @@ def run(
     target: TargetName,
     *,
     inputs: str | PathLike[str] | None = None,
-    pins: Mapping[str, int | float | bool] | None = None,
+    pins: Mapping[str, int | float | bool | tuple[int, ...] | list[int]] | None = None,
     precision: Precision | Literal["auto"] | None = None,
     device: str | PathLike[str] | None = None,
     on: Place | None = None,
@@ -47,7 +48,7 @@ def run(
         held, path = path, type(path[0] if isinstance(path, tuple) and path else path).__name__
     options = Options(
         inputs=Path(inputs) if inputs else None,
-        pins=pins or {},
+        pins={k: tuple(x) if isinstance(x, list) else x for k, x in (pins or {}).items()},
         precision=precision,
         device=str(device) if device else None,
         on=on,
@@ -67,7 +68,7 @@ def plan_job(path: Path, target: TargetName, options: Options) -> Plan:
 
 def execute(plan: Plan, cache: ConversionCache | None = None) -> Report:
     with output_folder(plan.out) as folder:
-        stages = Stages(plan)
+        stages = open_stages(plan)
         folder.protect(stages.input_files)
         search: tuple[str, ...] = ()
         if plan.options.precision == "auto":
@@ -80,7 +81,7 @@ def execute(plan: Plan, cache: ConversionCache | None = None) -> Report:
             artifact, cached = obtain(stages, folder.results, None if debug else cache)
         folder.check_replaceable()
         evidence = None
-        if not plan.options.convert_only:
+        if not plan.options.convert_only and (plan.place == "device" or not artifact.needs_device):
             with stages.runner() as runner:
                 measurement = stages.measure(runner, artifact, folder.scratch("run"))
             evidence = stages.check(artifact, measurement, folder.scratch("reference"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeVar
@@ -13,7 +13,7 @@ from edgeproof.graph.ports import Port
 from edgeproof.profile.base import CalibrationMethod, Place, Precision
 from edgeproof.profile.device import Device
 from edgeproof.profile.model import Deployment, Profile
-from edgeproof_runners.base import Arrays, Measurement, Runner
+from edgeproof_runners.base import Arrays, EnginePort, Measurement, Runner
 
 if TYPE_CHECKING:
     from edgeproof.graph.ir import Graph
@@ -86,6 +86,21 @@ class Artifact:
     guards: tuple[Guard, ...] = ()
     signatures: tuple[Signature, ...] = ()
     """Where there are several. The ports above are then those of the last."""
+    engine_ports: tuple[EnginePort, ...] = ()
+    """As an engine would be built, where the file is for TensorRT."""
+    needs_device: str = ""
+    """Why no host can run it, if none can."""
+
+    def at(self, signature: Signature) -> Artifact:
+        ports = signature.inputs, signature.outputs
+        return Artifact(
+            self.path,
+            *ports,
+            signature.placement,
+            (),
+            self.ranges_measured,
+            signatures=(signature,),
+        )
 
 
 @dataclass(frozen=True)
@@ -95,6 +110,8 @@ class Variant:
     name: str
     graph: Graph
     calibration: Iterable[Arrays] | None
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Its inputs'. For a target that keeps sizes open, all the variants have one graph."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +162,11 @@ class Target(Protocol):
 
     def convert(self, graph: Graph, request: Request, folder: Path) -> Artifact:
         """Write the converted model into an empty folder, or raise Refusal."""
+
+    def convert_variants(
+        self, variants: Sequence[Variant], request: Request, folder: Path
+    ) -> Artifact:
+        """The same for a file with a signature for each. The last is the largest."""
 
     def runner(self, request: Request, place: Place) -> Runner:
         """What runs the converted model there."""

@@ -84,6 +84,20 @@ class Delegation:
 
 
 @dataclass(frozen=True)
+class EnginePort:
+    """An input or output as it lies in a TensorRT engine's buffer."""
+
+    name: str
+    format: str
+    """The type and layout as trtexec names them, such as `int8:chw32`."""
+    scale: float | None = None
+    """What one int8 step stands for."""
+    strides: tuple[int, ...] = ()
+    """In elements. For a padded layout: batch, group of channels, row, column, channel."""
+    bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class Measurement:
     runtime: str
     """What ran the model and on what, in words."""
@@ -112,6 +126,9 @@ class Measurement:
     """How many GPU kernels one inference launches."""
     kernel_times: Sequence[tuple[str, float]] = ()
     """From LiteRT's profiler: each kernel's name and milliseconds, in the order of one run."""
+    signatures: Mapping[str, Measurement] = field(default_factory=dict)
+    """Each one's own, where several were run."""
+    ports: Sequence[EnginePort] = ()
 
     def warned(self, warning: str) -> Measurement:
         return replace(self, warnings=(*self.warnings, warning))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, SupportsFloat
 
 import numpy as np
 
 from edgeproof.checks import boxes, metrics, tasks
+from edgeproof.checks.average_precision import AveragePrecision
 from edgeproof.checks.limits import NOISE, gates_of, grade_of
 from edgeproof.checks.metrics import Array, Inapplicable, Pair, real
 from edgeproof.checks.traits import Traits
@@ -75,6 +76,11 @@ def _worst(values: Array, _: Array) -> float:
     return values.max()
 
 
+def _of_the_whole_set(_: Pair) -> float:
+    raise Inapplicable("it is not measured on one sample")
+
+
+BOX_GATES = ("box_agreement", "map_drop")
 MEASURES = {
     "max_error": Measure(metrics.max_error, "max", _worst),
     "relative_l2": Measure(
@@ -97,6 +103,7 @@ MEASURES = {
     "target_accuracy": Measure(tasks.target_accuracy, "min"),
     "mask_iou": Measure(tasks.mask_iou, "min"),
     "box_agreement": Measure(boxes.box_agreement, "min"),
+    "map_drop": Measure(_of_the_whole_set, "max"),
 }
 _FOR_REALS = ("max_error", "relative_l2", "channel_l2", "cosine", "correlation", "psnr")
 _FOR_INTEGERS = ("max_error", "mismatches")
@@ -129,7 +136,7 @@ def measure_accuracy(
             tallies[name].add(count - 1, want, got, common.get(name))
     if count != len(samples):
         raise DeviceError(f"the run returned outputs for {count} of {len(samples)} samples")
-    boxes_gated = any("box_agreement" in tally.scores for tally in tallies.values())
+    boxes_gated = any("box_agreement" in x.scores or x.has_map for x in tallies.values())
     return tuple(tally.result(boxes_gated=boxes_gated) for tally in tallies.values())
 
 
@@ -143,7 +150,7 @@ def _common_boxes(
         if tally.name in got
         and (tally.is_selected or want[tally.name].shape != got[tally.name].shape)
     ]
-    tables = [tally for tally in listed if "box_agreement" in tally.asked]
+    tables = [tally for tally in listed if set(BOX_GATES).intersection(tally.asked)]
     for table in sorted(tables, key=lambda tally: "boxes" not in tally.options.model_fields_set):
         with suppress(Inapplicable):
             pairing = boxes.pairing(table.pair_of_boxes(want, got))
@@ -217,6 +224,10 @@ class _Tally:
         self.weights: dict[str, Array] = {}
         self.unmeasured: dict[str, str] = {}
         self.faults: dict[str, Fault] = {}
+        self.average_precision = AveragePrecision(
+            samples.objects if self.gates.map_drop is not None else None
+        )
+        self.has_map = False
         self.source, self.target = _Variety(), _Variety()
         self.discrete = True if name in traits.indices else None
         self.unpaired: list[int] = []
@@ -235,6 +246,10 @@ class _Tally:
         self._check_values(index, want, got)
         if "box_agreement" in self.asked:
             self._measure("box_agreement", index, self.pair_of_boxes(wanted, given))
+        if "map_drop" in self.asked:
+            with self._unless_inapplicable("map_drop"):
+                self.average_precision.add(index, self.pair_of_boxes(wanted, given))
+                self.has_map = True
         if common:
             want, got = common
             self.unpaired.append(index)
@@ -246,19 +261,25 @@ class _Tally:
             self._fault("shape", f"it is {list(got.shape)}, not {list(want.shape)}", index)
         elif want.size:
             pair = replace(pair, label=self._label(index, pair))
-            for key in dict.fromkeys(key for key in keys if key != "box_agreement"):
+            for key in dict.fromkeys(key for key in keys if key not in BOX_GATES):
                 self._measure(key, index, pair)
 
     def pair_of_boxes(self, wanted: Arrays, given: Arrays) -> Pair:
         want, got, scores = wanted[self.name], given[self.name], self._scores(wanted, given)
         return Pair(real(want), real(got), False, self.options, NOISE[self.grade], scores=scores)
 
-    def _measure(self, key: str, index: int, pair: Pair) -> None:
+    @contextmanager
+    def _unless_inapplicable(self, key: str) -> Iterator[None]:
         try:
-            value = MEASURES[key].of(pair)
+            yield
         except Inapplicable as reason:
             self.unmeasured[key] = str(reason)
-            return
+
+    def _measure(self, key: str, index: int, pair: Pair) -> None:
+        with self._unless_inapplicable(key):
+            self._record(key, index, pair, MEASURES[key].of(pair))
+
+    def _record(self, key: str, index: int, pair: Pair, value: float) -> None:
         if key not in self.scores:
             self.scores[key] = np.full(len(self.samples), np.nan)
             self.weights[key] = np.zeros(len(self.samples))
@@ -330,7 +351,7 @@ class _Tally:
     def result(self, *, boxes_gated: bool) -> OutputAccuracy:
         allowances: tuple[str, ...] = ()
         if self.unpaired and boxes_gated:
-            allowances = ("only `box_agreement` counts a box that one side lacks",)
+            allowances = ("only the gates on boxes count a box that one side lacks",)
         elif self.unpaired:
             detail = "its boxes differ, and none has the score that `box_agreement` asks for"
             self._fault("shape", detail, self.unpaired[0])
@@ -338,6 +359,9 @@ class _Tally:
         if not faults and (sameness := self._sameness()):
             faults.append(Fault("varies", sameness))
         measured = {key: self._metric(key) for key in self.scores}
+        with self._unless_inapplicable("map_drop"):
+            whole = self.average_precision.measures() if self.has_map else {}
+            measured |= {key: Metric(value, value, ()) for key, value in whole.items()}
         unmeasured = {key: why for key, why in self.unmeasured.items() if key not in measured}
         member_of = "" if self.whole == self.name else self.whole
         return OutputAccuracy(

@@ -12,6 +12,7 @@ from edgeproof.profile.ports import Boxes
 _THRESHOLD = 0.25
 _NEAR_MISS = 0.8  # A partner may score this share of the threshold, or rounding would decide.
 _MOST_BOXES = 1000
+_LEAST_SCORE, _NMS_OVERLAP, _MOST_KEPT = 0.001, 0.7, 100  # As detectors are usually evaluated.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,23 @@ def box_agreement(pair: Pair) -> float:
     if not found:
         raise Inapplicable(f"neither side has a box with a score of {threshold} or more")
     return float(np.mean(found))
+
+
+def detections(pair: Pair) -> list[Array]:
+    """Each side's best boxes, as rows of corners, a score and a class. Raw heads get NMS first."""
+    is_raw = pair.options.boxes.columns != "score_class"
+    return [_best(side[0], _NMS_OVERLAP if is_raw else np.inf) for side in _sides(pair) if side]
+
+
+def _best(found: _Detections, overlap: float) -> Array:
+    left = np.argsort(-found.best, kind="stable")[:_MOST_BOXES]
+    left, kept = left[found.best[left] > _LEAST_SCORE], list[int]()
+    while left.size and len(kept) < _MOST_KEPT:
+        row, left = left[0], left[1:]
+        kept.append(row)
+        is_apart = _overlaps(found.corners[row], found.corners[left]) <= overlap
+        left = left[is_apart | (found.labels[left] != found.labels[row])]
+    return np.column_stack([found.corners[kept], found.best[kept], found.labels[kept]])
 
 
 @dataclass(frozen=True)

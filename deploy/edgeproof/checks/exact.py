@@ -12,6 +12,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from edgeproof.sources.onnx.wiring import bodies_of
+
 FLOAT, DOUBLE, INT32 = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32
 
 
@@ -47,10 +49,6 @@ def make_exact(model: onnx.ModelProto) -> set[str]:
 def nodes_of(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """Every node, with those in bodies and local functions."""
     return (node for scope in _scopes(model) for node in scope.node)
-
-
-def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def _scopes(model: onnx.ModelProto) -> list[onnx.GraphProto | onnx.FunctionProto]:

@@ -21,7 +21,7 @@ def export_checks(
     source: Source, reference: Reference, samples: Iterable[Arrays], expected: Iterable[Arrays]
 ) -> list[Check]:
     """One check for all outputs while they agree, and else one for each that does not."""
-    if source.original is None:
+    if source.original is None or source.original.run is None:
         return []
     grade = "fp16" if source.original.is_half else "fp32"
     limit, choices = DEFAULTS[grade]["relative_l2"], choices_of(source.main)

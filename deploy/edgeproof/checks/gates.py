@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from edgeproof.checks.accuracy import MEASURES, OutputAccuracy
+from edgeproof.checks.accuracy import BOX_GATES, MEASURES, OutputAccuracy
 from edgeproof.checks.limits import DEFAULTS, gates_of, grade_of
 from edgeproof.contract import Placement
 from edgeproof.profile.gates import Gates
@@ -27,6 +27,8 @@ class Check:
     bound: Literal["max", "min"] = "max"
     output: str | None = None
     detail: str = ""
+    signature: str = ""
+    """Which one it is about, in a model that has several."""
 
 
 def _decide(check: Check, value: float, detail: str = "") -> Check:
@@ -49,7 +51,8 @@ def accuracy_checks(
     return [
         check
         for check in checks
-        if (check.gate, check.status) != ("box_agreement", "not checked")
+        if check.gate not in BOX_GATES
+        or check.status != "not checked"
         or check.output not in scores
     ]
 
@@ -86,7 +89,11 @@ def _output_checks(
             details = (
                 "" if gate in asked else f"{output.grade} default",
                 *output.allowances,
-                f"worst sample: {metric.worst[0].sample}" if check.status == "failed" else "",
+                *(
+                    f"worst sample: {x.sample}"
+                    for x in metric.worst[:1]
+                    if check.status == "failed"
+                ),
             )
             yield replace(check, detail="; ".join(filter(None, details)))
 

@@ -29,9 +29,9 @@ _ROUNDING = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearM
 class Reference:
     """Call it with a sample. It gives the outputs by name, a sequence as NAME_0, NAME_1, ..."""
 
-    def __init__(self, source: Source, pins: Mapping[str, float]) -> None:
+    def __init__(self, source: Source, pins: Mapping[str, Any]) -> None:
         self._source, self._pins = source, pins
-        self._model = model = onnx.load(source.path, format="protobuf", load_external_data=False)
+        self._model = model = source.load()
         self.is_quantized = any(node.op_type in _ROUNDING for node in nodes_of(model))
         """Whether the source rounds activations, which turns a last bit into a whole step."""
         self._made_exact = make_exact(model)
@@ -40,7 +40,7 @@ class Reference:
 
     @property
     def description(self) -> str:
-        if original := self._source.original:
+        if (original := self._source.original) and original.run:
             return original.description
         words = f"the source model in {runtime_name()} on the CPU"
         if self._made_exact:
@@ -57,7 +57,8 @@ class Reference:
 
     def __call__(self, sample: Arrays) -> Arrays:
         original = self._source.original
-        return original.run(self._feeds(sample)) if original else self.exported(sample)
+        run = original.run if original else None
+        return run(self._feeds(sample)) if run else self.exported(sample)
 
     def exported(self, sample: Arrays) -> Arrays:
         """The ONNX graph's outputs, also where the source is a PyTorch model."""

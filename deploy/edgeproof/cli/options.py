@@ -16,14 +16,19 @@ def _choice(*choices: str) -> click.Choice[str]:
     return click.Choice(choices, case_sensitive=False)
 
 
-def _pin(text: str) -> tuple[str, int | float | bool]:
+def _pin(text: str) -> tuple[str, int | float | bool | tuple[int, ...]]:
     name, _, value = (part.strip() for part in text.rpartition("="))
     if name and value.lower() in ("true", "false"):
         return name, value.lower() == "true"
     for kind in (int, float) if name else ():
         with suppress(ValueError):
             return name, kind(value)
-    raise click.BadParameter(f'"{text}" should be NAME=NUMBER, such as batch=2 or sr=16000')
+    with suppress(ValueError):
+        if name:
+            return name, tuple(map(int, value.split(",")))
+    raise click.BadParameter(
+        f'"{text}" should be NAME=NUMBER, such as batch=2 or sr=16000, or NAME=SIZE,SIZE'
+    )
 
 
 def _pins(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
@@ -110,7 +115,8 @@ def job_flags(out_help: str) -> Callable[[F], F]:
             multiple=True,
             metavar="NAME=VALUE",
             callback=_pins,
-            help="Make an input a constant, or fix a named dimension. Can be repeated.",
+            help="Make an input a constant, or fix a named dimension: with several sizes, "
+            "a signature for each. Can be repeated.",
         ),
         click.option(
             "--precision",

@@ -22,6 +22,7 @@ from edgeproof.diagnose.ties import near_tie
 from edgeproof.errors import InputError
 from edgeproof.pipeline.claim import claimed
 from edgeproof.pipeline.folder import add_layers
+from edgeproof.pipeline.opening import open_stages
 from edgeproof.pipeline.plan import Plan
 from edgeproof.pipeline.stages import Stages
 from edgeproof.report.model import File, LayerError
@@ -62,7 +63,7 @@ def explain(plan: Plan) -> Explanation:
         )
     with claimed(plan.out) as work:
         work.mkdir()
-        stages, kept = Stages(plan), plan.out / "explain"
+        stages, kept = open_stages(plan), plan.out / "explain"
         _discard(kept, stages, work)
         if plan.options.precision == "auto":
             stages = stages.with_deployment(**choose_precision(stages, work).settings)

@@ -12,8 +12,8 @@ from edgeproof.errors import InputError
 from edgeproof.graph.ir import Value
 from edgeproof.graph.trace.containers import Item, describe
 from edgeproof.graph.trace.syntax import Block
+from edgeproof.pipeline.opening import open_stages
 from edgeproof.pipeline.plan import Options, Plan, make_plan
-from edgeproof.pipeline.stages import Stages
 from edgeproof.profile.base import TargetName
 from edgeproof.profile.reader import find_device, read_device
 from edgeproof.report import cost, wording
@@ -79,7 +79,7 @@ def _outlook(plan: Plan, source: Source, in_full: bool) -> str:
     request = plan.request
     heading = f"{plan.target} ({printable(request.device.name)}, {request.deployment.precision})"
     try:
-        stages = Stages(plan, source)
+        stages = open_stages(plan, source)
         with tempfile.TemporaryDirectory() as folder:
             artifact = stages.convert(Path(folder))
     except InputError as error:
@@ -90,6 +90,10 @@ def _outlook(plan: Plan, source: Source, in_full: bool) -> str:
 
         before = placement_before(stages.graph, request)
         lines = [*_placement("As exported", before, in_full), *lines]
+        if artifact.placement.fallback_nodes or artifact.placement.partitions > 1:
+            from edgeproof.diagnose.cuts import suggested_cut
+
+            lines += map(printable, suggested_cut(stages, artifact.placement))
     if artifact.cost:
         lines.append(f"Cost: {cost.summary(artifact.cost)}")
         costliest = cost.costliest(artifact.cost)[: None if in_full else _COSTLIEST_SHOWN]

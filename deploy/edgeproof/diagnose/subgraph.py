@@ -11,13 +11,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgeproof.checks.stepwise import Wiring
 from edgeproof.diagnose.layers import Layer
 from edgeproof.errors import InputError
 from edgeproof.pipeline.stages import Stages
 from edgeproof.precision.kept import matching
 from edgeproof.profile.reader import read_profile
 from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.onnx.wiring import Wiring
 from edgeproof_runners.base import Arrays
 
 PROFILE = "profile.yaml"

@@ -41,6 +41,12 @@ class Port:
     """Set where the converted model takes raw pixels."""
     omitted: bool = False
     """Whether the file leaves it out, as it has no elements."""
+    renamed: str = ""
+    """Its name in the converted model, where that is not the source's."""
+
+    @property
+    def name_in_file(self) -> str:
+        return self.renamed or self.name
 
     @property
     def channel_axis(self) -> int:
@@ -79,7 +85,7 @@ class Port:
 
 def encoded(sample: Mapping[str, NDArray[Any]], ports: Iterable[Port]) -> dict[str, NDArray[Any]]:
     """What the file takes for one of the source's samples."""
-    return {port.name: port.encode(sample[port.name]) for port in ports if not port.omitted}
+    return {p.name_in_file: p.encode(sample[p.name]) for p in ports if not p.omitted}
 
 
 def omitted(ports: Iterable[Port]) -> dict[str, NDArray[Any]]:

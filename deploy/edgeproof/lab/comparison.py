@@ -21,7 +21,7 @@ from edgeproof.lab.statistics import (
     paired_change,
 )
 from edgeproof.report import wording
-from edgeproof.report.model import Report
+from edgeproof.report.model import Latency, Report
 from edgeproof.report.storage import read_report
 from edgeproof.report.text import amount, markdown, markdown_table, number, size
 
@@ -82,8 +82,9 @@ def side_of(name: str, report: Report, rounds_ms: Sequence[float]) -> Side:
 
 def compare_sides(base: Side, new: Side, limits: Thresholds, notes: Sequence[str]) -> Comparison:
     rows = [
-        _latency(base, new, limits),
+        _latency(base.rounds_ms, new.rounds_ms, limits),
         *_lost_outputs(base.report, new.report),
+        *_signatures(base.report, new.report, limits),
         *_accuracy(base.report, new.report),
         *_gates(base.report, new.report),
         *_placement(base.placement, new.placement),
@@ -105,13 +106,10 @@ def compare_reports(base_path: Path, new_path: Path, limits: Thresholds) -> Comp
             f"{base_path} is a result for {base.target}, and {new_path} one for {new.target}\n"
             "  Compare two results of one target."
         )
-    count = min(_BLOCKS, *(len(r.latency.samples_ms) if r.latency else 0 for r in (base, new)))
-    sides = [
-        side_of(name, r, as_rounds(r.latency.samples_ms, count) if r.latency and count else ())
-        for name, r in ((str(base_path), base), (str(new_path), new))
-    ]
+    rounds = _as_rounds(base.latency, new.latency)
+    sides = side_of(str(base_path), base, rounds[0]), side_of(str(new_path), new, rounds[1])
     notes = [f"The {what} differs: {a} against {b}." for what, a, b in _differences(base, new)]
-    if count:
+    if rounds[0]:
         notes.append("These were timed apart, so the interval does not cover drift between them.")
     return compare_sides(sides[0], sides[1], limits, notes)
 
@@ -138,16 +136,18 @@ def _unchecked(scenario: str, why: str) -> Row:
     return Row(scenario, "", "", why, "not checked")
 
 
-def _latency(base: Side, new: Side, limits: Thresholds) -> Row:
-    if not base.rounds_ms or not new.rounds_ms:
-        return _unchecked("latency p50", "no real latency was measured")
-    change = paired_change(base.rounds_ms, new.rounds_ms)
+def _latency(
+    base: Sequence[float], new: Sequence[float], limits: Thresholds, scenario: str = "latency p50"
+) -> Row:
+    if not base or not new:
+        return _unchecked(scenario, "no real latency was measured")
+    change = paired_change(base, new)
     interval = (
         f"{CONFIDENCE * 100:.0f} % interval {_percent(change.low)} to {_percent(change.high)}"
     )
-    a, b = (f"{number(float(np.median(side.rounds_ms)))} ms" for side in (base, new))
+    a, b = (f"{number(float(np.median(side)))} ms" for side in (base, new))
     text = f"{_percent(change.estimate)} ({interval})"
-    return Row("latency p50", a, b, text, change.status(limits), change.estimate)
+    return Row(scenario, a, b, text, change.status(limits), change.estimate)
 
 
 def _growth(
@@ -181,6 +181,36 @@ def _lost_outputs(base: Report | None, new: Report | None) -> Iterator[Row]:
         kept = {port.name for port in new.outputs}
         for name in (port.name for port in base.outputs if port.name not in kept):
             yield Row(f"output {name}", "present", "missing", "", "fail")
+
+
+def _signatures(base: Report | None, new: Report | None, limits: Thresholds) -> Iterator[Row]:
+    """The last has the main rows. Each other one gets its latency and its kernels."""
+    if not base or not new:
+        return
+    kept = {own.name: own for own in new.signatures}
+    for old in base.signatures:
+        if not (own := kept.get(old.name)):
+            yield Row(f"signature {old.name}", "present", "missing", "", "fail")
+        elif old is not base.signatures[-1]:
+            if old.kernels and own.kernels:
+                yield _growth(
+                    f"GPU kernels in {old.name}", old.kernels, own.kernels, number, limits
+                )
+            if old.latency and own.latency:
+                rounds = _as_rounds(old.latency, own.latency)
+                yield _latency(*rounds, limits, f"latency p50 in {old.name}")
+
+
+def _as_rounds(
+    base: Latency | None, new: Latency | None
+) -> tuple[Sequence[float], Sequence[float]]:
+    if (
+        not base
+        or not new
+        or not (count := min(_BLOCKS, len(base.samples_ms), len(new.samples_ms)))
+    ):
+        return (), ()
+    return as_rounds(base.samples_ms, count), as_rounds(new.samples_ms, count)
 
 
 def _accuracy(base: Report | None, new: Report | None) -> Iterator[Row]:

@@ -18,9 +18,9 @@ from edgeproof.lab.statistics import Thresholds, paired_change
 from edgeproof.pipeline import ready
 from edgeproof.pipeline.devices import open_runners
 from edgeproof.pipeline.folder import OutputFolder, output_folder, withdraw
+from edgeproof.pipeline.opening import open_stages
 from edgeproof.pipeline.plan import DEFAULT_OUT, Options, Plan, make_plan
 from edgeproof.pipeline.reporting import make_report
-from edgeproof.pipeline.stages import Stages
 from edgeproof.profile.base import TargetName
 from edgeproof.profile.ports import Input
 from edgeproof.samples.arrays import read_numpy
@@ -42,7 +42,7 @@ class _Model:
 
     def __init__(self, plan: Plan, folder: OutputFolder, name: Path) -> None:
         self.plan, self.folder, self.name = plan, folder, str(name)
-        self.stages = Stages(plan)
+        self.stages = open_stages(plan)
         self.inputs = self.stages.input_files
         self.artifact, _ = obtain(self.stages, folder.results)
 

@@ -10,7 +10,7 @@ from edgeproof.contract import Request
 from edgeproof.errors import InputError
 from edgeproof.profile.base import Place, Precision, TargetName
 from edgeproof.profile.document import Document
-from edgeproof.profile.model import Deployment, Pin, Profile
+from edgeproof.profile.model import MOST_SIZES, Deployment, Pin, Profile
 from edgeproof.profile.naming import ModelName
 from edgeproof.profile.reader import find_device, is_profile, read_device, read_profile
 from edgeproof.profile.validation import suggest
@@ -27,7 +27,7 @@ class Options:
     """The target commands' flags."""
 
     inputs: Path | None = None
-    pins: Mapping[str, Pin] = field(default_factory=dict)
+    pins: Mapping[str, Pin | tuple[int, ...]] = field(default_factory=dict)
     precision: Precision | Literal["auto"] | None = None
     device: str | None = None
     on: Place | None = None
@@ -52,6 +52,8 @@ class Plan:
     device_file: Path
     warnings: tuple[str, ...] = ()
     """What the user wrote that this job does not follow."""
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The dimension that has several sizes, in order. The profile pins it to the greatest."""
 
     @property
     def name(self) -> str:
@@ -65,7 +67,8 @@ class Plan:
             if value := getattr(given, flag):
                 words += [f"--{flag}", str(value)]
         for pin, value in given.pins.items():
-            words += ["--pin", f"{pin}={value}"]
+            sizes = ",".join(map(str, value)) if isinstance(value, tuple) else value
+            words += ["--pin", f"{pin}={sizes}"]
         return shlex.join(words)
 
 
@@ -76,7 +79,7 @@ def where(path: Path, *keys: str) -> str:
 
 def make_plan(path: Path, target: TargetName | None, options: Options) -> Plan:
     """With no target given, the profile must name exactly one."""
-    profile = _profile(path, options)
+    profile, sizes = _at_the_greatest(_profile(path, options))
     target = target or _only_target(path, profile)
     _check_choice("target", target, get_args(TargetName))
     _check_choice("precision", options.precision, (*get_args(Precision), "auto"))
@@ -95,6 +98,10 @@ def make_plan(path: Path, target: TargetName | None, options: Options) -> Plan:
     if deployment.converted and not deployment.converted.is_file():
         line = where(path, "targets", target, "converted")
         raise InputError(f"{line}: there is no {deployment.converted}")
+    if absent := [file for file in deployment.engine.plugins if not file.is_file()]:
+        raise InputError(f"{where(path, 'targets', target, 'engine')}: there is no {absent[0]}")
+    if deployment.converted and sizes:
+        raise InputError(f"{path} names a converted file, which is checked at one size: pin one")
     if deployment.converted and options.precision == "auto":
         raise InputError(f"--precision auto converts, but {path} names a converted file")
     place = options.on or ("device" if options.device or deployment.device else "host")
@@ -110,7 +117,7 @@ def make_plan(path: Path, target: TargetName | None, options: Options) -> Plan:
             f"{path} has no section for {target} under `targets`, so the default settings and "
             f"gates hold{others}."
         )
-    return Plan(path, target, options, request, place, out, device_file, tuple(warnings))
+    return Plan(path, target, options, request, place, out, device_file, tuple(warnings), sizes)
 
 
 def _no_effect(key: ForeignKey, file: Path, target: TargetName) -> str:
@@ -138,6 +145,17 @@ def _profile(path: Path, options: Options) -> Profile:
                 "  A path is relative to the profile's own folder, with / between its parts."
             )
     return profile
+
+
+def _at_the_greatest(profile: Profile) -> tuple[Profile, dict[str, tuple[int, ...]]]:
+    lists = {k: tuple(sorted(set(x))) for k, x in profile.pins.items() if isinstance(x, tuple)}
+    several = {name: sizes for name, sizes in lists.items() if len(sizes) > 1}
+    if len(several) > 1 or not all(0 < len(sizes) <= MOST_SIZES for sizes in lists.values()):
+        raise InputError(
+            f"one dimension can be pinned to several sizes, and to {MOST_SIZES} at most"
+        )
+    pins = profile.pins | {name: sizes[-1] for name, sizes in lists.items()}
+    return profile.model_copy(update={"pins": pins}), several
 
 
 def _only_target(path: Path, profile: Profile) -> TargetName:

@@ -3,8 +3,8 @@
 import math
 import re
 import shutil
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,7 @@ from edgeproof.graph.ports import Normalization, Port
 from edgeproof.profile.base import TargetName
 from edgeproof.profile.model import Profile
 from edgeproof.profile.ports import Input, Output
-from edgeproof_runners.base import Arrays, Job, Measurement, Runner
-from edgeproof_runners.spool import Spool
+from edgeproof_runners.base import Arrays
 
 _ENGINES = (".engine", ".plan", ".trt")
 
@@ -25,28 +24,6 @@ _ENGINES = (".engine", ".plan", ".trt")
 class Tensor:
     dtype: str
     shape: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class ReadyFile(Artifact):
-    """Its ports have the source's names. These give the file's own for them."""
-
-    input_names: Mapping[str, str] = field(default_factory=dict)
-    output_names: Mapping[str, str] = field(default_factory=dict)
-
-    def run(self, runner: Runner, job: Job) -> Measurement:
-        samples = ({self.input_names[k]: array for k, array in x.items()} for x in job.samples)
-        result = runner.run(replace(job, samples=samples))
-        host = result.host_outputs
-        return replace(
-            result,
-            outputs=self._renamed(result.outputs, job.scratch / "renamed"),
-            host_outputs=host and self._renamed(host, job.scratch / "renamed-host"),
-        )
-
-    def _renamed(self, outputs: Iterable[Arrays], folder: Path) -> Spool:
-        names = self.output_names.items()
-        return Spool(folder, ({ours: y[its] for ours, its in names if its in y} for y in outputs))
 
 
 def is_tflite(path: Path) -> bool:
@@ -70,7 +47,7 @@ def check_kind(path: Path, target: TargetName) -> None:
 
 def adopt(
     path: Path, target: TargetName, profile: Profile, sample: Arrays, result: Arrays, folder: Path
-) -> ReadyFile:
+) -> Artifact:
     """`sample` and `result` are an input and an output of the source."""
     check_kind(path, target)
     inputs, outputs = _tensors(sample), _tensors(result)
@@ -85,19 +62,24 @@ def adopt(
     output_names = _match(path, outputs, its_outputs)
     copy = folder / ("model.tflite" if is_tflite(path) else "model.engine")
     shutil.copyfile(path, copy)
-    return ReadyFile(
+    return Artifact(
         copy,
         tuple(
-            _port(path, name, inputs[name], its_inputs[own], profile.inputs.get(name, Input()))
+            _port(path, name, own, inputs[name], its_inputs[own], profile.inputs.get(name, Input()))
             for name, own in input_names.items()
         ),
         tuple(
-            _port(path, name, outputs[name], its_outputs[own], profile.outputs.get(name, Output()))
+            _port(
+                path,
+                name,
+                own,
+                outputs[name],
+                its_outputs[own],
+                profile.outputs.get(name, Output()),
+            )
             for name, own in output_names.items()
         ),
         unknown_placement(target),
-        input_names=input_names,
-        output_names=output_names,
     )
 
 
@@ -158,7 +140,9 @@ def _plain(name: str) -> str:
     return re.sub(r"^serving_default_|:\d+$|[\W_]", "", name).lower()
 
 
-def _port(path: Path, name: str, source: Tensor, own: Tensor, options: Input | Output) -> Port:
+def _port(
+    path: Path, name: str, its_name: str, source: Tensor, own: Tensor, options: Input | Output
+) -> Port:
     shape = source.shape
     moved = (*shape[:1], *shape[2:], *shape[1:2])
     channels_last = own.shape == moved and (moved != shape or options.channels_last)
@@ -176,4 +160,13 @@ def _port(path: Path, name: str, source: Tensor, own: Tensor, options: Input | O
             "  Convert it with floating-point inputs and outputs or, for an input of raw pixels, "
             "say `dtype: uint8` in the profile."
         )
-    return Port(name, source.dtype, shape, own.dtype, own.shape, channels_last, pixels)
+    return Port(
+        name,
+        source.dtype,
+        shape,
+        own.dtype,
+        own.shape,
+        channels_last,
+        pixels,
+        renamed="" if its_name == name else its_name,
+    )

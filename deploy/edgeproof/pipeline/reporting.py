@@ -8,9 +8,17 @@ from datetime import datetime, timezone
 from itertools import islice
 
 from edgeproof.checks.gates import Check, latency_summary, unchecked
-from edgeproof.contract import Artifact, PlacedNode, Placement
+from edgeproof.contract import Artifact, PlacedNode, Placement, Signature
 from edgeproof.pipeline.stages import Evidence, Stages
-from edgeproof.report.model import File, Latency, Picture, Report, SampleSet, Verdict
+from edgeproof.report.model import (
+    File,
+    Latency,
+    Picture,
+    Report,
+    SampleSet,
+    SignatureResult,
+    Verdict,
+)
 from edgeproof.report.pictures import draw
 from edgeproof.version import __version__
 from edgeproof_runners.base import Timings
@@ -21,7 +29,10 @@ _LIBRARIES = ("numpy", "onnx", "onnxruntime", "ai_edge_litert", "tensorrt", "ten
 
 def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -> Report:
     plan, samples = stages.plan, stages.samples
-    deployment, why_not = plan.request.deployment, "--convert-only runs no check"
+    deployment, why_not = (
+        plan.request.deployment,
+        artifact.needs_device or "--convert-only runs no check",
+    )
     checks = evidence.checks if evidence else tuple(unchecked(stages.profile, deployment, why_not))
     report = Report(
         verdict=verdict(checks, strict=plan.options.strict),
@@ -38,6 +49,8 @@ def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -
         samples=SampleSet(samples.description, len(samples), samples.is_random),
         inputs=artifact.inputs,
         outputs=artifact.outputs,
+        signatures=tuple(_signature(x, evidence) for x in artifact.signatures),
+        engine_ports=artifact.engine_ports,
         notes=artifact.notes,
         cost=artifact.cost,
         guards=artifact.guards,
@@ -53,6 +66,14 @@ def verdict(checks: Iterable[Check], *, strict: bool) -> Verdict:
     if "failed" in statuses or (strict and "not checked" in statuses):
         return "failed"
     return "passed" if "passed" in statuses else "not checked"
+
+
+def _signature(signature: Signature, evidence: Evidence | None) -> SignatureResult:
+    head = signature.name, signature.inputs, signature.outputs
+    if not evidence or not (own := evidence.signatures.get(signature.name)):
+        return SignatureResult(*head, signature.placement.fallback_nodes)
+    run, off = own.measurement, own.placement.fallback_nodes
+    return SignatureResult(*head, off, own.accuracy, _summary(run.timings), run.kernels)
 
 
 def _summary(timings: Timings | None) -> Latency | None:
@@ -79,7 +100,10 @@ def _with_evidence(
         notes=(*report.notes, *(note for note in evidence.notes if note.node not in noted)),
         runtime=run.runtime,
         values=run.values,
-        reference=stages.reference.description,
+        engine_ports=tuple(run.ports) or report.engine_ports,
+        reference=f"the outputs in {given}"
+        if (given := stages.profile.expected)
+        else stages.reference.description,
         accuracy=evidence.accuracy,
         host_accuracy=stages.accuracy(artifact, evidence.expected, host) if host else (),
         placement=evidence.placement,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,14 +23,17 @@ from edgeproof.checks.traits import Traits
 from edgeproof.contract import Artifact, Placement, Request
 from edgeproof.errors import Finding, InputError
 from edgeproof.graph.ir import Graph
-from edgeproof.graph.ports import encoded, omitted
+from edgeproof.graph.ports import Port, encoded, omitted
 from edgeproof.pipeline.devices import open_runners
 from edgeproof.pipeline.plan import Plan, where
-from edgeproof.pipeline.ready import ReadyFile, adopt
+from edgeproof.pipeline.ready import adopt
+from edgeproof.pipeline.renaming import Renaming
 from edgeproof.precision.kept import kept_nodes, without_effect
 from edgeproof.profile.model import Profile
 from edgeproof.report.text import plural
 from edgeproof.samples import open_calibration, open_samples
+from edgeproof.samples.expected import read_expected
+from edgeproof.samples.stream import Samples
 from edgeproof.sources.interface import check_names
 from edgeproof.sources.opening import open_source, with_model_defaults
 from edgeproof.sources.prepare import prepare
@@ -52,6 +55,7 @@ class Evidence:
     accuracy: tuple[OutputAccuracy, ...]
     checks: tuple[Check, ...]
     notes: tuple[Finding, ...]
+    signatures: Mapping[str, Evidence] = field(default_factory=dict)
 
 
 class Stages:
@@ -63,8 +67,8 @@ class Stages:
         self.profile = with_model_defaults(plan.request.profile, self.source)
         self.plan = replace(plan, request=replace(plan.request, profile=self.profile))
         self._check_names()
-        self.samples = open_samples(self.source, self.profile)
-        self.calibration = open_calibration(self.source, self.profile)
+        self.samples = open_samples(self.source, self.profile, plan.sizes)
+        self.calibration = open_calibration(self.source, self.profile, plan.sizes)
 
     @property
     def request(self) -> Request:
@@ -73,7 +77,9 @@ class Stages:
     @property
     def input_files(self) -> list[Path]:
         calibration = self.calibration.files if self.calibration else ()
-        named = filter(None, (self.plan.path, self.request.deployment.converted))
+        named = filter(
+            None, (self.plan.path, self.request.deployment.converted, self.profile.expected)
+        )
         return [*named, *self.source.files, *self.samples.files, *calibration]
 
     @cached_property
@@ -107,13 +113,23 @@ class Stages:
     def convert(self, folder: Path, graph: Graph | None = None) -> Artifact:
         graph = graph or self.graph
         log.info("Converting for %s in %s", self.plan.target, self.request.deployment.precision)
-        calibration = self.calibration.encoded(graph.input_ports) if self.calibration else None
         folder.mkdir(parents=True, exist_ok=True)
-        request = replace(self._with_kept_nodes(graph), calibration=calibration)
-        artifact = self.target.convert(graph, request, folder)
+        renaming = Renaming.of(graph, self.profile)
+        request = self._with_kept_nodes(graph)
+        artifact = renaming.artifact(self._converted(graph, request, renaming, folder))
         converted = {node.source for node in artifact.placement.nodes}
         gone = without_effect(self.request.deployment.keep_high, converted)
         return replace(artifact, notes=(*artifact.notes, *gone))
+
+    def _converted(
+        self, graph: Graph, request: Request, renaming: Renaming, folder: Path
+    ) -> Artifact:
+        request = replace(renaming.request(request), calibration=self.calibrating(graph, renaming))
+        return self.target.convert(renaming.graph(graph), request, folder)
+
+    def calibrating(self, graph: Graph, renaming: Renaming) -> Samples | None:
+        ports = renaming.marked(graph.input_ports)
+        return self.calibration.encoded(ports) if self.calibration else None
 
     def _with_kept_nodes(self, graph: Graph) -> Request:
         """Targets get `keep_high` as plain names."""
@@ -164,12 +180,16 @@ class Stages:
             deployment.accumulate,
             fallback=frozenset(n.name for n in artifact.placement.nodes if not n.accelerated),
             times_only=times_only,
+            signature=artifact.signatures[-1].name if artifact.signatures else None,
         )
-        run = artifact.run(runner, job) if isinstance(artifact, ReadyFile) else runner.run(job)
-        return _restored(run, empty, scratch) if (empty := omitted(artifact.outputs)) else run
+        return _under_source_names(runner.run(job), artifact.outputs, scratch)
 
     def expect(self, artifact: Artifact, scratch: Path) -> Sequence[Arrays]:
         """The source model's outputs for every sample."""
+        if given := self.profile.expected:
+            return Spool(
+                scratch, read_expected(given, self.samples.names, self.source.output_names)
+            )
         log.info("Running the source model")
         return Spool(scratch, (self.reference(as_seen(x, artifact.inputs)) for x in self.samples))
 
@@ -179,7 +199,7 @@ class Stages:
         """A run that fails is judged again with the source's ties broken as the target's were."""
         deployment, choices = self.request.deployment, choices_of(self.source.main)
         plain = self._accuracy(artifact, expected, outputs)
-        if not choices or not self._failures(plain):
+        if not choices or self.profile.expected or not self._failures(plain):
             return plain
         ties = TieBreaker(self.reference, choices, grade_of(deployment))
         settled = (
@@ -233,7 +253,7 @@ class Stages:
             *latency_checks(timings, deployment.gates, why_not=why_not),
         )
         is_known = artifact.ranges_measured and not self.profile.calibration
-        notes = () if is_known else self._overflows()
+        notes = () if is_known or artifact.needs_device else self._overflows()
         notes += tuple(ruined_inputs(self.samples.read(0), artifact.inputs))
         return Evidence(measurement, expected, placement, accuracy, checks, notes)
 
@@ -266,11 +286,16 @@ class Stages:
         check_names(self.source, self.profile)
 
 
-def _restored(run: Measurement, empty: Arrays, scratch: Path) -> Measurement:
-    """With the empty outputs that the file leaves out."""
-    host = run.host_outputs
-    return replace(
-        run,
-        outputs=Spool(scratch / "restored", (y | empty for y in run.outputs)),
-        host_outputs=host and Spool(scratch / "restored-host", (y | empty for y in host)),
-    )
+def _under_source_names(run: Measurement, ports: Sequence[Port], scratch: Path) -> Measurement:
+    """And with the empty outputs that the file leaves out."""
+    names, empty = {p.renamed: p.name for p in ports if p.renamed}, omitted(ports)
+    if not names and not empty:
+        return run
+
+    def restored(outputs: Iterable[Arrays], folder: str) -> Spool:
+        kept = {port.name_in_file for port in ports}
+        named = ({names.get(k, k): x for k, x in y.items() if k in kept} for y in outputs)
+        return Spool(scratch / folder, (y | empty for y in named))
+
+    host = run.host_outputs and restored(run.host_outputs, "restored-host")
+    return replace(run, outputs=restored(run.outputs, "restored"), host_outputs=host)

@@ -40,6 +40,8 @@ class AccuracyGates(Section):
     """The least mean intersection over union with the source's mask."""
     box_agreement: Share | None = None
     """The least mean share of boxes that the source and the target both find."""
+    map_drop: Share | None = None
+    """The most mAP, at IoU 0.5 to 0.95, that may be lost against the labels: 0.01 is one point."""
     finite: bool = True
     """Set to false to allow NaN and infinity where the source has the same."""
     varies: bool = True

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from edgeproof.profile.base import (
     CalibrationMethod,
@@ -19,6 +19,8 @@ from edgeproof.profile.nvidia import Engine
 from edgeproof.profile.ports import Input, Output
 
 Pin = int | float | bool
+MOST_SIZES = 16
+Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=MOST_SIZES)]
 Runs = Annotated[int, Field(gt=0, le=1_000_000)]
 
 
@@ -67,6 +69,13 @@ class Deployment(Section):
         return self
 
 
+class Cut(Section):
+    """Keep only what lies between these tensors."""
+
+    inputs: OneOrMore[str] = ()
+    outputs: OneOrMore[str] = ()
+
+
 class Profile(Section):
     """What to deploy, and what must hold."""
 
@@ -74,14 +83,17 @@ class Profile(Section):
     """net.onnx, net.pt2, net.py:build, hf:NAME, hf:NAME@REVISION or hf:FOLDER."""
     trust_remote_code: bool = False
     """Run the Python code that a Hugging Face repository brings for its model."""
+    cut: Cut = Cut()
     samples: ProfilePath | None = None
     """An .npz keyed by input name, or a folder of samples. The default is seeded random ones."""
     calibration: ProfilePath | None = None
     """Samples for int8 calibration, where they are to be kept apart from `samples`."""
     labels: ProfilePath | None = None
-    """A CSV file of each sample's name and class."""
-    pins: dict[str, Pin] = {}
-    """Inputs to turn into constants, and named dimensions to fix."""
+    """A CSV file of each sample's name and class, COCO's JSON, or a folder of YOLO's text files."""
+    expected: ProfilePath | None = None
+    """The source's outputs, where it cannot run here: an .npz, or a folder with one a sample."""
+    pins: dict[str, Pin | Sizes] = {}
+    """Inputs to turn into constants, and named dimensions to fix. A list gives a signature each."""
     inputs: dict[str, Input] = {}
     outputs: dict[str, Output] = {}
     targets: dict[TargetName, Deployment] = {}

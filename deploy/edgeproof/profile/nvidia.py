@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from edgeproof.profile.base import ProfilePath, Section
+from edgeproof.profile.base import OneOrMore, ProfilePath, Section
 
 IoFormat = Annotated[
     str, Field(pattern=r"^(fp32|fp16|int8):(chw(2|4|16|32)?|hwc8?|dla_linear|dla_hwc4)$")
@@ -64,6 +64,8 @@ class Engine(Section):
     """The type and layout of the engine's floating-point inputs, such as `int8:dla_hwc4`."""
     output_format: IoFormat | None = None
     """The same for its outputs, such as `fp16:chw16`."""
+    plugins: OneOrMore[ProfilePath] = ()
+    """The libraries, on this machine, that hold the model's plugins. A board is sent copies."""
     cuda_graph: bool = False
     """Time the engine as a CUDA graph, for an app that launches it so."""
     both_dla_cores: bool = False

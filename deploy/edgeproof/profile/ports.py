@@ -8,6 +8,8 @@ from pydantic import Field, FiniteFloat, PositiveFloat, PositiveInt
 from edgeproof.profile.base import OneOrMore, Section
 from edgeproof.profile.gates import AccuracyGates, Share
 
+Name = Annotated[str, Field(min_length=1)]
+
 
 class Input(Section):
     shape: tuple[PositiveInt, ...] | None = None
@@ -35,6 +37,8 @@ class Input(Section):
     """The converted model takes this picture as NHWC."""
     dtype: Literal["uint8"] | None = None
     """The converted model takes raw pixels, and normalizes them itself."""
+    rename: Name | None = None
+    """Its name in the converted model."""
 
 
 class Boxes(Section):
@@ -48,6 +52,8 @@ class Boxes(Section):
     """The output that holds those columns, if they are apart from the coordinates."""
     iou: Share = 0.5
     """The overlap at which two boxes of one class are the same."""
+    normalized: bool = False
+    """Whether coordinates are shares of the input's width and height, and not pixels."""
 
 
 class Output(Section):
@@ -62,9 +68,11 @@ class Output(Section):
     threshold: FiniteFloat | None = None
     """Where a mask's pixel is on, or a box counts. By default 0.5 (0 for logits), and 0.25."""
     boxes: Boxes = Boxes()
-    """How `box_agreement` reads this output."""
+    """How `box_agreement` and `map_drop` read this output."""
     gates: AccuracyGates = AccuracyGates()
     """Limits for this output alone, over the target's."""
+    rename: Name | None = None
+    """Its name in the converted model."""
 
 
 _Options = TypeVar("_Options", Input, Output)

@@ -14,7 +14,7 @@ from edgeproof.errors import Finding
 from edgeproof.graph.cost import Costs
 from edgeproof.graph.ports import Port
 from edgeproof.profile.base import Place, Precision, TargetName
-from edgeproof_runners.base import Values
+from edgeproof_runners.base import EnginePort, Values
 
 FORMAT = 1
 
@@ -84,6 +84,19 @@ class Picture:
     """What white stands for in `difference`."""
 
 
+@dataclass(frozen=True)
+class SignatureResult:
+    """One of a model's several signatures."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    fallback_nodes: int
+    accuracy: tuple[OutputAccuracy, ...] = ()
+    latency: Latency | None = None
+    kernels: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """Everything that one finished job measured."""
@@ -113,6 +126,10 @@ class Report:
     samples: SampleSet
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    signatures: tuple[SignatureResult, ...] = ()
+    """Where there are several. The report's other figures are then those of the last."""
+    engine_ports: tuple[EnginePort, ...] = ()
+    """The inputs and outputs as TensorRT's engine has them, or would be built to."""
     notes: tuple[Finding, ...] = ()
     runtime: str = ""
     values: Values = "measured"

@@ -32,9 +32,10 @@ def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:
     for file in report.converted:
         yield "Model", f"{folder / file.name} ({size(file.bytes)})"
     for label, ports in (("Input", report.inputs), ("Output", report.outputs)):
-        yield from ((label, f"{p.name}: {wording.port(p)}") for p in ports[:_LONGEST_LIST])
+        yield from ((label, wording.named_port(p, report)) for p in ports[:_LONGEST_LIST])
         if len(ports) > _LONGEST_LIST:
             yield label, f"and {len(ports) - _LONGEST_LIST} more in the report"
+    yield from (("Signature", wording.signature(own)) for own in report.signatures)
     yield "Placement", wording.placement(report.placement) + cost.share(report.placement)
     if report.cost:
         yield (

@@ -9,8 +9,9 @@ from edgeproof.checks.gates import Check, Status
 from edgeproof.contract import PlacedNode, Placement
 from edgeproof.errors import Finding
 from edgeproof.graph.ports import Port, Shape
-from edgeproof.report.model import Latency, Report
+from edgeproof.report.model import Latency, Report, SignatureResult
 from edgeproof.report.text import number, plural, size
+from edgeproof_runners.nvidia.binding import TYPE_NAMES
 
 _WORST_FIRST: tuple[Status, ...] = ("failed", "not checked", "passed")
 _NODES_NAMED = 2
@@ -45,7 +46,8 @@ def conclusion(report: Report) -> str:
 
 
 def gate_name(check: Check) -> str:
-    return check.gate if check.output is None else f"{check.gate} of {check.output}"
+    name = check.gate if check.output is None else f"{check.gate} of {check.output}"
+    return f"{name} in {check.signature}" if check.signature else name
 
 
 def limit(check: Check) -> str:
@@ -99,6 +101,26 @@ def speed_ups(report: Report) -> list[str]:
         f"{base.p50_ms / report.latency.p50_ms:.2f}x against {name} (p50 {number(base.p50_ms)} ms)"
         for name, base in report.baselines.items()
     ]
+
+
+def signature(own: SignatureResult) -> str:
+    inputs = ", ".join(f"{p.name_in_file} {list(p.shape)}" for p in own.inputs[:_NODES_NAMED])
+    facts = [
+        inputs + f" and {len(own.inputs) - _NODES_NAMED} more" * (len(own.inputs) > _NODES_NAMED),
+        f"{plural(own.fallback_nodes, 'node')} off the accelerator" * bool(own.fallback_nodes),
+        f"p50 {number(own.latency.p50_ms)} ms" if own.latency else "",
+    ]
+    return f"{own.name}: {'; '.join(filter(None, facts))}"
+
+
+def named_port(mapped: Port, report: Report) -> str:
+    name = f"{mapped.renamed} (source: {mapped.name})" if mapped.renamed else mapped.name
+    text = f"{name}: {port(mapped)}"
+    for own in (x for x in report.engine_ports if x.name == mapped.name_in_file):
+        plain = f"{TYPE_NAMES.get(mapped.dtype, mapped.dtype)}:chw"
+        text += f"; the engine has {own.format}" * (own.format != plain)
+        text += f" in steps of {number(own.scale)}" * bool(own.scale)
+    return text
 
 
 def port(mapped: Port) -> str:
@@ -175,7 +197,8 @@ def _grouped(findings: Iterable[Finding]) -> list[Remark]:
 def record(report: Report) -> Iterator[tuple[str, object]]:
     """What it takes to repeat the job."""
     for label, ports in (("Input", report.inputs), ("Output", report.outputs)):
-        yield from ((label, f"{mapped.name}: {port(mapped)}") for mapped in ports)
+        yield from ((label, named_port(mapped, report)) for mapped in ports)
+    yield from (("Signature", signature(own)) for own in report.signatures)
     for label, files in (("Source", report.source), ("Converted", report.converted)):
         yield from ((label, f"{f.name}, {size(f.bytes)}, SHA-256 {f.sha256}") for f in files)
     if report.software_time:

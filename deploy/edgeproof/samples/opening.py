@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +17,12 @@ from edgeproof.samples.arrays import read_numpy, read_test_data
 from edgeproof.samples.examples import example_samples
 from edgeproof.samples.labels import labels_from_csv, labels_from_folders
 from edgeproof.samples.media import SUFFIXES, Entry
+from edgeproof.samples.objects import are_objects, read_objects
 from edgeproof.samples.random import random_samples
 from edgeproof.samples.slots import Slot, conform, settle, slots_of
-from edgeproof.samples.stream import Samples
+from edgeproof.samples.stream import Samples, Scene
 from edgeproof.samples.text import read_lines
+from edgeproof.sources.dimensions import terms
 from edgeproof_runners.base import Arrays
 
 if TYPE_CHECKING:
@@ -29,28 +31,47 @@ if TYPE_CHECKING:
 _ARRAYS = (".npz", ".npy")
 
 
-def open_samples(source: Source, profile: Profile) -> Samples:
-    """The samples to check with. Only the first is read here."""
+def open_samples(source: Source, profile: Profile, resized: Collection[str] = ()) -> Samples:
+    """The samples to check with. Only the first is read here.
+
+    Arrays are cut or repeated to fit the dimensions that are `resized`.
+    """
     if profile.samples is None:
         if profile.labels:
             raise InputError("the profile has `labels` but no `samples`. Name the samples too.")
         slots = slots_of(source, profile)
         return example_samples(source, slots) if source.original else random_samples(slots)
-    samples = _open(profile.samples, source, profile)
+    samples = _open(profile.samples, source, profile, resized)
     if profile.labels is None:
         return replace(samples, labels=labels_from_folders(samples.names))
+    if are_objects(profile.labels):
+        scenes = _scenes(samples, slots_of(source, profile))
+        with _reading(profile.labels):
+            return replace(samples, objects=read_objects(profile.labels, samples.names, scenes))
     with _reading(profile.labels):
         labels = labels_from_csv(profile.labels, samples.names)
     return replace(samples, labels=labels, files=(*samples.files, profile.labels))
 
 
-def open_calibration(source: Source, profile: Profile) -> Samples | None:
+def _scenes(samples: Samples, slots: Mapping[str, Slot]) -> list[Scene]:
+    from edgeproof.samples.pictures import scene_of
+
+    if any(Entry(file).medium != "picture" for file in samples.files):
+        raise InputError("labels of objects need pictures as the samples, to place their boxes in")
+    name, shape = max(samples.shapes.items(), key=lambda port: len(port[1]))
+    height, width = shape[-3:-1] if slots[name].channel_axis == len(shape) - 1 else shape[-2:]
+    return [scene_of(file, (width, height), slots[name].options) for file in samples.files]
+
+
+def open_calibration(
+    source: Source, profile: Profile, resized: Collection[str] = ()
+) -> Samples | None:
     """The samples to calibrate int8 with. Random ones would give meaningless ranges."""
     path = profile.calibration or profile.samples
-    return _open(path, source, profile) if path else None
+    return _open(path, source, profile, resized) if path else None
 
 
-def _open(path: Path, source: Source, profile: Profile) -> Samples:
+def _open(path: Path, source: Source, profile: Profile, resized: Collection[str]) -> Samples:
     slots = slots_of(source, profile)
     with _reading(path):
         entries = _find(path, source)
@@ -60,12 +81,13 @@ def _open(path: Path, source: Source, profile: Profile) -> Samples:
     else:
         remarks = []
     with _reading(entries[0]):
-        first = _read(entries[0], source, slots)
+        first = _resized(_read(entries[0], source, slots), source, slots, resized)
         settled = settle(slots, first, profile.pins)
 
     def read(index: int) -> Arrays:
         with _reading(entries[index]):
-            return conform(settled, _read(entries[index], source, settled), profile.pins)
+            sample = _resized(_read(entries[index], source, settled), source, slots, resized)
+            return conform(settled, sample, profile.pins)
 
     remarks += (
         f'{entries[0]}: "{name}" is no input of the model, and is not read.'
@@ -85,6 +107,18 @@ def _open(path: Path, source: Source, profile: Profile) -> Samples:
         files=tuple(dict.fromkeys(entry.path for entry in entries)),
         warnings=tuple(remarks),
     )
+
+
+def _resized(
+    sample: Arrays, source: Source, slots: Mapping[str, Slot], dimensions: Collection[str]
+) -> Arrays:
+    fitted = dict(sample)
+    for name in sample.keys() & slots.keys() if dimensions else ():
+        pairs = zip(source.inputs[name].dims or (), slots[name].dims or (), sample[name].shape)
+        for axis, (dim, size, own) in enumerate(pairs):
+            if own and isinstance(size, int) and any(term in dimensions for term in terms(dim)):
+                fitted[name] = fitted[name].take(range(size), axis, mode="wrap")
+    return fitted
 
 
 def _fitting_all(

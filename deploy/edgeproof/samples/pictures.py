@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from edgeproof.errors import InputError
 from edgeproof.profile.ports import Input
 from edgeproof.samples.slots import Slot
+from edgeproof.samples.stream import Scene
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -84,17 +85,25 @@ def _size(picture: Image.Image, width: object, height: object) -> tuple[int, int
     return (max(round(height * ratio), 1), height) if isinstance(height, int) else picture.size
 
 
-def _resize(picture: Image.Image, size: tuple[int, int], options: Input) -> Image.Image:
-    method = Image.Resampling[options.interpolation.upper()]
+def scene_of(path: Path, size: tuple[int, int], options: Input) -> Scene:
+    return _scene(decode(path, "L", 0).size, size, options)
+
+
+def _scene(own: tuple[int, int], size: tuple[int, int], options: Input) -> Scene:
     if options.resize == "stretch":
-        return picture.resize(size, method)
-    ratios = (size[0] / picture.width, size[1] / picture.height)
+        return Scene(own, size, size, (0, 0))
+    ratios = (size[0] / own[0], size[1] / own[1])
     if options.resize == "letterbox":
         zoom = min(ratios)
     else:
-        zoom = options.shorter_side / min(picture.size) if options.shorter_side else max(ratios)
-    width, height = (max(round(side * zoom), 1) for side in picture.size)
-    canvas = Image.new(picture.mode, size, (options.fill,) * len(picture.mode))
+        zoom = options.shorter_side / min(own) if options.shorter_side else max(ratios)
+    width, height = (max(round(side * zoom), 1) for side in own)
     corner = (int((size[0] - width) / 2), int((size[1] - height) / 2))
-    canvas.paste(picture.resize((width, height), method), corner)
+    return Scene(own, size, (width, height), corner)
+
+
+def _resize(picture: Image.Image, size: tuple[int, int], options: Input) -> Image.Image:
+    scene, method = _scene(picture.size, size, options), options.interpolation.upper()
+    canvas = Image.new(picture.mode, size, (options.fill,) * len(picture.mode))
+    canvas.paste(picture.resize(scene.resized, Image.Resampling[method]), scene.corner)
     return canvas

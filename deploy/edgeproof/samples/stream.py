@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from edgeproof.graph.ports import Port
 from edgeproof_runners.base import Arrays
@@ -19,6 +22,28 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class Scene:
+    """How a picture lies in a model's input. Each pair is a width and a height, in pixels."""
+
+    size: tuple[int, int]
+    input_size: tuple[int, int]
+    resized: tuple[int, int]
+    corner: tuple[int, int]
+
+    def in_picture(self, points: NDArray[Any]) -> NDArray[Any]:
+        return ((points - self.corner) / self.resized).clip(0, 1) * self.size
+
+
+@dataclass(frozen=True)
+class Objects:
+    tables: tuple[NDArray[Any], ...]
+    """For each sample, rows of a class, left, top, width, height, and whether it is a crowd."""
+    scenes: tuple[Scene, ...]
+    categories: tuple[int, ...] = ()
+    """COCO's ids for the classes, in order."""
+
+
+@dataclass(frozen=True)
 class Samples:
     """Iterating reads each sample anew, so their number does not set the memory in use."""
 
@@ -30,6 +55,7 @@ class Samples:
     files: tuple[Path, ...] = ()
     labels: Labels | None = None
     warnings: tuple[str, ...] = ()
+    objects: Objects | None = None
 
     @property
     def is_random(self) -> bool:
@@ -47,7 +73,7 @@ class Samples:
 
         def read(index: int) -> Arrays:
             sample = self.read(index)
-            return {port.name: port.encode(sample[port.name]) for port in wanted}
+            return {port.name_in_file: port.encode(sample[port.name]) for port in wanted}
 
         return replace(self, read=read)
 
@@ -56,4 +82,6 @@ class Samples:
             self.labels, classes=tuple(self.labels.classes[i] for i in positions)
         )
         names = [self.names[i] for i in positions]
-        return replace(self, names=names, labels=labels, read=lambda i: self.read(positions[i]))
+        return replace(
+            self, names=names, labels=labels, objects=None, read=lambda i: self.read(positions[i])
+        )

@@ -5,6 +5,7 @@ from pathlib import Path
 from edgeproof.errors import InputError
 from edgeproof.profile.model import Profile
 from edgeproof.profile.naming import ModelName
+from edgeproof.sources.cuts import cut
 from edgeproof.sources.onnx.reader import load_source
 from edgeproof.sources.pytorch import checkpoints
 from edgeproof.sources.source import Source
@@ -12,6 +13,11 @@ from edgeproof.sources.source import Source
 
 def open_source(profile: Profile, held: object = None) -> Source:
     """`held` is a module and its example inputs, where the caller has them in this process."""
+    whole = _whole(profile, held)
+    return cut(whole, profile) if profile.cut.inputs or profile.cut.outputs else whole
+
+
+def _whole(profile: Profile, held: object) -> Source:
     name = ModelName.of(profile.model)
     if held is None:
         if name.is_missing:

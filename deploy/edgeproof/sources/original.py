@@ -32,7 +32,8 @@ class Processor:
 class Original:
     name: str
     description: str
-    run: Callable[[Arrays], Arrays]
+    run: Callable[[Arrays], Arrays] | None
+    """None once the source is cut."""
     examples: Arrays
     is_half: bool
     """Whether it computes in 16 bits, where two faithful runtimes differ by more."""

@@ -1,6 +1,6 @@
 """A source model, whatever file it came from. It is never written to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +39,8 @@ class Source:
     files: tuple[Path, ...]
     """The model and its external data."""
     weight_bytes: int
+    edit: Callable[[onnx.ModelProto], None] | None = None
+    """What is done to the file's graph each time it is read."""
     original: Original | None = None
     """The PyTorch model that the file was exported from."""
 
@@ -54,4 +56,10 @@ class Source:
     @cached_property
     def proto(self) -> onnx.ModelProto:
         """The file as ONNX reads it. Conversion has no need of this second copy of the weights."""
-        return onnx.load(self.path, format="protobuf", load_external_data=False)
+        return self.load()
+
+    def load(self) -> onnx.ModelProto:
+        model = onnx.load(self.path, format="protobuf", load_external_data=False)
+        if self.edit:
+            self.edit(model)
+        return model

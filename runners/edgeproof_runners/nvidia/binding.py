@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeproof_runners.base import DeviceError
+from edgeproof_runners.base import DeviceError, EnginePort
 
 Array = NDArray[Any]
 
+TYPE_NAMES = {"float32": "fp32", "float16": "fp16"}
 _DLA_ROW_BYTES = 64
 
 
@@ -24,6 +25,19 @@ class Binding:
     """As trtexec names it. `chw` is row-major at any rank; the others are for rank 4."""
     scale: float | None = None
     """Set where int8 stands for real numbers."""
+
+    @property
+    def format(self) -> str:
+        return f"{TYPE_NAMES.get(self.dtype.name, self.dtype.name)}:{self.layout}"
+
+    def described(self) -> EnginePort:
+        shape = [size for size in self.dims if size is not None]
+        if len(shape) < len(self.dims):
+            return EnginePort(self.name, self.format, self.scale)
+        sizes = shape if self.layout == "chw" else self._blocks(shape)
+        strides = tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+        size = math.prod(sizes) * self.dtype.itemsize
+        return EnginePort(self.name, self.format, self.scale, strides, size)
 
     def pack(self, array: Array) -> Array:
         """The flat contents of the engine's buffer."""

@@ -1,5 +1,7 @@
 """Builds an engine through the Python API of TensorRT 8.6 to 11, or of TensorRT for RTX."""
 
+import ctypes
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ _DATA_TYPES = {"float32": "FLOAT", "float16": "HALF", "int8": "INT8"}
 class Library:
     """The `tensorrt` or `tensorrt_rtx` module, with a logger that keeps what it is told."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, plugins: Sequence[Path] = ()) -> None:
         self.trt = module
         self.is_rtx = module.__name__ == "tensorrt_rtx"
         self.name = f"TensorRT{' for RTX' * self.is_rtx} {module.__version__}"
@@ -24,6 +26,11 @@ class Library:
         self.lines: list[str] = []
         self.logger = _logger(module, self.lines)
         module.init_libnvinfer_plugins(self.logger, "")
+        for path in plugins:  # Each registers its plugins as it loads.
+            try:
+                ctypes.CDLL(str(path.resolve()), ctypes.RTLD_GLOBAL)
+            except OSError as error:
+                raise DeviceError(f"the plugin library does not load: {error}") from None
 
     def failure(self, action: str) -> DeviceError:
         errors = [line[4:] for line in self.lines if line.startswith("[E] ")]
@@ -127,9 +134,9 @@ def _config(trt: Any, builder: Any, recipe: Recipe) -> Any:
         config.DLA_core = options.dla_core
         flags = trt.BuilderFlag
         config.set_flag(flags.GPU_FALLBACK if options.gpu_fallback else flags.DIRECT_IO)
-    if recipe.shapes:
+    for ranges in recipe.profiles:
         profile = builder.create_optimization_profile()
-        for name, shapes in recipe.shapes.items():
+        for name, shapes in ranges.items():
             profile.set_shape(name, *map(tuple, shapes))
         config.add_optimization_profile(profile)
         if recipe.calibration:

@@ -20,7 +20,9 @@ def batches(job: Job, model: Model, sample: Arrays) -> Iterator[tuple[str, Array
         for name, (low, _, high) in model.hints.shapes.items()
         if low[0] < high[0]
     }
-    if job.times_only or len(set(ranges.values())) != 1:  # Ranges that differ are no one batch.
+    if (
+        job.times_only or model.hints.profiles or len(set(ranges.values())) != 1
+    ):  # Ranges that differ are no one batch.
         return
     low, high = next(iter(ranges.values()))
     for size in range(max(low, 1), high + 1):

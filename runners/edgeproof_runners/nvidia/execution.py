@@ -98,6 +98,10 @@ class Execution(ExitStack):
             is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
             (self._inputs if is_input else self._outputs).append(buffer)
 
+    def use_profile(self, index: int) -> None:
+        if index and not self._context.set_optimization_profile_async(index, self._stream.handle):
+            raise self._library.failure(f"choose optimization profile {index}")
+
     def scratch_bytes(self) -> int:
         """The GPU memory that the activations and the inputs and outputs take."""
         newer = self._library.release >= (10, 1)

@@ -80,7 +80,7 @@ class JetsonRunner:
 
     def _measure(self, job: Job) -> Measurement:
         samples = Spool(job.scratch / "inputs", job.samples)
-        state, options = self._start_afresh(), self._options
+        state, options, self._signature = self._start_afresh(), self._options, job.signature
         recipe, built = self._engine(job, samples[0], device := ascii(state), options)
         warnings = list(options.version_warnings(self._release))
         short = trtexec.short_names(recipe) if recipe else {}
@@ -121,6 +121,7 @@ class JetsonRunner:
             throttled=tegra.is_throttled(state),
             files=recipe.delivered(built.engine) if recipe else (),
             other_timings=others,
+            ports=recipe.ports if recipe else (),
         )
 
     def _outputs(self, recipe: Recipe | None, samples: Sequence[Arrays], scratch: Path) -> Spool:
@@ -150,7 +151,10 @@ class JetsonRunner:
         """Empty our folder, so that no earlier job's file can be taken for this one's."""
         script = f"find . -mindepth 1 -delete; mkdir model; exec 2>/dev/null\n{tegra.DESCRIBE}"
         state = {"host": str(self._board.address), "tensorrt": ".".join(map(str, self._release))}
-        return state | tegra.description(self._board.run(script)[1])
+        state |= tegra.description(self._board.run(script)[1])
+        for library in self._options.plugins:
+            self._board.upload(library, library.name)
+        return state
 
     def _engine(
         self, job: Job, sample: Arrays, device: str, options: Options
@@ -194,7 +198,10 @@ class JetsonRunner:
             packed = binding.pack(sample[binding.name]).tobytes()
             (scratch / "transfer").write_bytes(packed or b"\0")  # An empty binding has one byte.
             self._board.upload(scratch / "transfer", trtexec.input_file(index))
-        return trtexec.run_flags(sample, inputs, self._options.dla_core, self._release)
+        flags = trtexec.run_flags(sample, inputs, self._options.dla_core, self._release)
+        if recipe and trtexec.has_profiles(recipe):
+            flags.append(f"--useProfile={recipe.profile_of(self._signature)}")
+        return flags
 
     def _infer(self, flags: list[str], outputs: Sequence[Binding], scratch: Path) -> Arrays:
         patterns = trtexec.raw_patterns(outputs, self._release)
@@ -254,7 +261,8 @@ class JetsonRunner:
         trtexec.check(status, self._last_log)
 
     def _command(self, flags: Sequence[str]) -> str:
-        return shlex.join([self._program, *flags])
+        plugins = trtexec.plugin_flags(self._options.plugins, self._release)
+        return shlex.join([self._program, *flags, *plugins])
 
     def _read(self, name: str, scratch: Path) -> str:
         return self._board.download(name, scratch / "transfer").read_text("utf-8", "replace")

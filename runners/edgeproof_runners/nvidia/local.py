@@ -67,7 +67,10 @@ class LocalRunner:
 def measure(job: Job, options: Options, module: str) -> Measurement:
     """Build the engine unless there is one, run every sample, and time the first."""
     try:
-        library, cuda = Library(import_module(module)), import_module("pycuda.driver")
+        library, cuda = (
+            Library(import_module(module), options.plugins),
+            import_module("pycuda.driver"),
+        )
     except ImportError as error:
         heading = f"{module} or pycuda is installed, but does not load: {error}"
         raise DeviceError("\n  ".join([heading, *needs.dla_compiler_remedy(heading)])) from None
@@ -85,6 +88,7 @@ def measure(job: Job, options: Options, module: str) -> Measurement:
         with Execution(library, cuda, built.engine.read_bytes(), options.dla_core) as execution:
             load_ms = (time.perf_counter() - start) * 1e3
             execution.bind(planned)
+            execution.use_profile(recipe.profile_of(job.signature) if recipe else 0)
             outputs = Spool(job.scratch / "outputs", map(execution.run, job.samples))
             timings, others = None, {}
             if job.runs:
@@ -118,6 +122,7 @@ def measure(job: Job, options: Options, module: str) -> Measurement:
         warnings=tuple(dict.fromkeys(warnings)),
         files=recipe.delivered(built.engine) if recipe else (),
         other_timings=others,
+        ports=recipe.ports if recipe else (),
     )
 
 

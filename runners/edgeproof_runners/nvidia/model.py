@@ -19,6 +19,10 @@ ShapeRange = Sequence[Sequence[int]]
 """The least shape, the one to tune for, and the greatest."""
 
 
+Profiles = Mapping[str, Mapping[str, Sequence[int]]]
+"""For each signature, its inputs' shapes."""
+
+
 class ModelRejected(DeviceError):
     """TensorRT's parser refused nodes: the source's name and operator for each, and the reason."""
 
@@ -41,6 +45,8 @@ class Hints:
     """The source's node name and operator, for each node that has others."""
     gpu_nodes: Sequence[str] = ()
     """The nodes that the DLA would take, and is not to be given."""
+    profiles: Profiles = field(default_factory=dict)
+    """Each is an optimization profile, in this order. `shapes` then spans them all."""
 
     @classmethod
     def of(cls, model: Any) -> Hints:
@@ -99,9 +105,9 @@ class Model:
     def is_quantized(self) -> bool:
         return "DequantizeLinear" in self.nodes.values()
 
-    def digest(self) -> str:
+    def digest(self, *others: Path) -> str:
         digest = hashlib.sha256()
-        for path in self.files:
+        for path in (*self.files, *others):
             with path.open("rb") as file:
                 while block := file.read(1 << 20):
                     digest.update(block)

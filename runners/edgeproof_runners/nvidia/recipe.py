@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import struct
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from edgeproof_runners.base import Arrays, DeviceError, Job
+from edgeproof_runners.base import Arrays, DeviceError, EnginePort, Job
 from edgeproof_runners.nvidia.binding import Binding
 from edgeproof_runners.nvidia.model import Model, ShapeRange, Tensor
 
@@ -19,7 +21,6 @@ Release = tuple[int, ...]
 
 CALIBRATION = "calibration.cache"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
-TYPE_NAMES = {"float32": "fp32", "float16": "fp16"}
 _TYPES = {"fp32": np.float32, "fp16": np.float16, "int8": np.int8}
 
 
@@ -34,6 +35,7 @@ class Options:
     output_format: str | None = None
     gpu: str = ""
     """Part of the name that the GPU must have."""
+    plugins: tuple[Path, ...] = ()
     # The rest change no engine, so they stay out of its key.
     version: Release = field(default=(), repr=False)
     """The TensorRT that the model was converted for."""
@@ -88,7 +90,7 @@ class Recipe:
                 output_format=options.output_format or native,
             )
         shapes = {
-            tensor.name: model.hints.shapes.get(tensor.name, [sample[tensor.name].shape] * 3)
+            tensor.name: model.hints.shapes.get(tensor.name) or [sample[tensor.name].shape] * 3
             for tensor in model.inputs
             if not tensor.is_static
         }
@@ -112,6 +114,21 @@ class Recipe:
         return self.model.hints.gpu_nodes if has_both else ()
 
     @property
+    def ports(self) -> tuple[EnginePort, ...]:
+        return tuple(binding.described() for binding in (*self.inputs, *self.outputs))
+
+    @property
+    def profiles(self) -> list[Mapping[str, ShapeRange]]:
+        """One for each signature, or else one for the whole range."""
+        sized = self.model.hints.profiles.values()
+        exact = [{name: [own[name]] * 3 for name in self.shapes} for own in sized]
+        return [*exact] or [self.shapes] * bool(self.shapes)
+
+    def profile_of(self, signature: str | None) -> int:
+        names = list(self.model.hints.profiles)
+        return names.index(signature) if signature in names else 0
+
+    @property
     def strongly_typed(self) -> bool:
         """Whether the builder must be told to keep the graph's types. From 11 it always does."""
         return self.options.typed and self.release < (11,)
@@ -126,7 +143,22 @@ class Recipe:
 
     def key(self, device: str) -> str:
         """Equal only for the same model, options, device and TensorRT version."""
-        return hashlib.sha256(ascii((self.model.digest(), self, device)).encode()).hexdigest()
+        return hashlib.sha256(
+            ascii((self.model.digest(*self.options.plugins), self, device)).encode()
+        ).hexdigest()
+
+
+def planned(model: Path, precision: Any, options: Options) -> Recipe:
+    """For the TensorRT that the model was converted for."""
+    sample = defaultdict[str, Any](lambda: np.empty(()))
+    return Recipe.of(Job(model, (), model.parent, precision), sample, options, options.version)
+
+
+def planned_ports(model: Path, precision: Any, options: Options) -> tuple[EnginePort, ...]:
+    try:
+        return planned(model, precision, options).ports
+    except DeviceError:  # The build says why, on the device.
+        return ()
 
 
 def _check_release(job: Job, options: Options, release: Release) -> None:

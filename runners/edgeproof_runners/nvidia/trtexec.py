@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from edgeproof_runners.base import Arrays, DeviceError, Timings
 from edgeproof_runners.nvidia import copies, needs
 from edgeproof_runners.nvidia.binding import Binding
 from edgeproof_runners.nvidia.model import Model
-from edgeproof_runners.nvidia.recipe import CALIBRATION, TYPE_NAMES, Recipe, Release
+from edgeproof_runners.nvidia.recipe import CALIBRATION, Recipe, Release
 from edgeproof_runners.nvidia.store import ENGINE, TIMINGS
 
 LAYERS, OUTPUTS = "layers.json", "outputs.json"
@@ -101,11 +102,22 @@ def build_flags(recipe: Recipe) -> list[str]:
         flags += [f"--inputIOFormats={_formats(recipe.inputs, recipe.release)}"]
     if options.output_format:
         flags += [f"--outputIOFormats={_formats(recipe.outputs, recipe.release)}"]
-    if recipe.shapes:
+    several = has_profiles(recipe)
+    for number, ranges in enumerate(recipe.profiles if several else filter(None, [recipe.shapes])):
+        flags += [f"--profile={number}"] * several
         for index, bound in enumerate(("min", "opt", "max")):
-            shapes = {name: shapes[index] for name, shapes in recipe.shapes.items()}
-            flags += [f"--{bound}Shapes={_shapes(shapes)}"]
+            flags += [f"--{bound}Shapes={_shapes({k: x[index] for k, x in ranges.items()})}"]
     return flags
+
+
+def has_profiles(recipe: Recipe) -> bool:
+    """Before 10, trtexec builds one optimization profile, which must then span every size."""
+    return len(recipe.profiles) > 1 and recipe.release >= (10,)
+
+
+def plugin_flags(libraries: Sequence[Path], version: Release) -> list[str]:
+    flag = "--plugins" if version < (8, 6) else "--staticPlugins"
+    return [f"{flag}=./{library.name}" for library in libraries]
 
 
 def run_flags(
@@ -236,4 +248,4 @@ def _formats(bindings: Sequence[Binding], version: Release) -> str:
         )
     if version >= (11,):
         return ",".join(binding.layout for binding in bindings)
-    return ",".join(f"{TYPE_NAMES.get(b.dtype.name, b.dtype.name)}:{b.layout}" for b in bindings)
+    return ",".join(binding.format for binding in bindings)

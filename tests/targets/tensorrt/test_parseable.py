@@ -210,9 +210,9 @@ def test_tensorrt_for_rtx_has_fewer_operators(convert):
 
 
 def test_a_plugins_operator_passes_through_with_a_note(convert):
-    model, feeds = tiny_model("r = Relu(x) [mine] y = acme.Blur(r)", x=(2, 3))
+    model, feeds = tiny_model("r = Relu(x) [mine] y = acme.Blur_TRT(r)", x=(2, 3))
     model.opset_import.add(domain="acme", version=1)
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [2, 3]))
     converted = convert(model, feeds, "fp16")
-    assert "Blur" in converted.operators
+    assert "Blur_TRT" in converted.operators
     assert any(n.node == "mine" and "plugin" in n.reason for n in converted.report.notes)

@@ -2,7 +2,8 @@
 
 import mmap
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -39,9 +40,12 @@ _OTHER_FORMATS = (
 )
 
 
-def load_source(path: Path) -> Source:
+def load_source(path: Path, edit: Callable[[onnx.ModelProto], None] | None = None) -> Source:
     try:
-        return _parse(path, _read(path))
+        model = _read(path)
+        if edit:
+            edit(model)
+        return replace(_parse(path, model), edit=edit)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except (InputError, Unsupported) as error:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgeproof.contract import Artifact, Placement, Request
+from edgeproof.contract import Artifact, Placement, Request, Signature, Variant
 from edgeproof.errors import InputError
 from edgeproof.profile.base import Place
 from edgeproof.targets.litert.settings import LiteRtSettings
@@ -23,22 +24,36 @@ def keeps_dynamic(request: Request, *, has_samples: bool) -> bool:
 
 
 def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
+    from edgeproof.targets.litert.writer import SIGNATURE
+
+    only = Variant(SIGNATURE, graph, request.calibration)
+    return replace(convert_variants([only], request, folder), signatures=())
+
+
+def convert_variants(variants: Sequence[Variant], request: Request, folder: Path) -> Artifact:
     from edgeproof.precision.int32 import within_int32
     from edgeproof.targets.litert.empty import with_omitted, without_empty_ports
 
-    settings = LiteRtSettings.of(request)
-    artifact = _convert(
-        within_int32(without_empty_ports(graph), settings.calibration), settings, folder
+    settings = replace(LiteRtSettings.of(request), calibration=variants[-1].calibration)
+    fitted = [
+        replace(x, graph=within_int32(without_empty_ports(x.graph), x.calibration))
+        for x in variants
+    ]
+    artifact = _convert(fitted, settings, folder)
+    signatures = tuple(
+        replace(
+            own,
+            inputs=with_omitted(own.inputs, x.graph.input_ports),
+            outputs=with_omitted(own.outputs, x.graph.output_ports),
+        )
+        for own, x in zip(artifact.signatures, variants)
     )
-    return replace(
-        artifact,
-        inputs=with_omitted(artifact.inputs, graph.input_ports),
-        outputs=with_omitted(artifact.outputs, graph.output_ports),
-    )
+    last = signatures[-1]
+    return replace(artifact, inputs=last.inputs, outputs=last.outputs, signatures=signatures)
 
 
-def _convert(graph: Graph, settings: LiteRtSettings, folder: Path) -> Artifact:
-    from edgeproof.targets.litert.convert import convert
+def _convert(variants: Sequence[Variant], settings: LiteRtSettings, folder: Path) -> Artifact:
+    from edgeproof.targets.litert.convert import convert_variants
     from edgeproof.targets.litert.gpu import GPU
 
     if settings.activations == "int16" and not settings.npu:
@@ -49,9 +64,13 @@ def _convert(graph: Graph, settings: LiteRtSettings, folder: Path) -> Artifact:
     if settings.npu:
         from edgeproof.targets.litert.npu import target as npu
 
-        return npu.convert(graph, settings, settings.npu, folder)
+        if len(variants) > 1:
+            raise InputError("a model for an NPU has one signature. Pin one size.")
+        artifact = npu.convert(variants[0].graph, settings, settings.npu, folder)
+        only = Signature(variants[0].name, artifact.inputs, artifact.outputs, artifact.placement)
+        return replace(artifact, signatures=(only,))
     lacks = frozenset(() if settings.litert.native_prelu else {"PRelu"})
-    return convert(graph, settings, replace(GPU, lacks=lacks), folder)
+    return convert_variants(variants, settings, replace(GPU, lacks=lacks), folder)
 
 
 def runner(request: Request, place: Place) -> Runner:

@@ -1,8 +1,10 @@
 """The cuda target: the files that TensorRT builds an engine from, for a PC's GPU or a Jetson's."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from edgeproof.contract import Artifact, PlacedNode, Placement, Request
+from edgeproof.contract import Artifact, PlacedNode, Placement, Request, Signature, Variant
 from edgeproof.errors import Finding
 from edgeproof.graph.cost import Costs, by_source, products
 from edgeproof.graph.decompose.nms import with_padded_nms
@@ -18,13 +20,15 @@ from edgeproof.targets.tensorrt.half import in_half
 from edgeproof.targets.tensorrt.int8.convert import in_int8
 from edgeproof.targets.tensorrt.parser.parseable import for_integer_width, parseable
 from edgeproof.targets.tensorrt.parser.rules import is_plugin, sizing_inputs
+from edgeproof.targets.tensorrt.plugins import require_plugins
 from edgeproof.targets.tensorrt.settings import TensorRtSettings
 from edgeproof_runners.base import Runner
+from edgeproof_runners.nvidia.model import Profiles
 
 DEFAULT_DEVICE = "cuda"
 observe, layer_times = runners.observe, runners.layer_times
 
-_PLUGIN = "it is no standard operator, so the engine builds only where TensorRT has its plugin"
+_PLUGIN = "it is a plugin's operator, so only the device can build and run it"
 _SIZING = "its values set a shape, so no engine is built until they are fixed", "Use --pin."
 
 
@@ -36,8 +40,23 @@ def runner(request: Request, place: Place) -> Runner:
     return runners.runner(TensorRtSettings.of(request), place)
 
 
-def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
+def convert_variants(variants: Sequence[Variant], request: Request, folder: Path) -> Artifact:
+    """One graph with open sizes, whose engine gets an optimization profile for each."""
+    last, profiles = variants[-1], {x.name: x.shapes for x in variants}
+    whole = convert(last.graph, replace(request, calibration=last.calibration), folder, profiles)
+
+    def signature(x: Variant) -> Signature:
+        inputs = (replace(port, shape=x.shapes[port.name]) for port in whole.inputs)
+        return Signature(x.name, tuple(inputs), whole.outputs, whole.placement)
+
+    return replace(whole, signatures=tuple(map(signature, variants)))
+
+
+def convert(
+    graph: Graph, request: Request, folder: Path, profiles: Profiles | None = None
+) -> Artifact:
     settings = TensorRtSettings.of(request)
+    require_plugins(graph, settings)
     source, tensorrt = graph, settings.tensorrt
     if settings.padded_nms:
         graph = with_padded_nms(graph)
@@ -56,8 +75,8 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         notes += remarks
         if tensorrt.typed_graph:
             graph, high = in_half(graph, high, tensorrt.opset), set()
-    return Artifact(
-        write_model(graph, settings, folder, high),
+    artifact = Artifact(
+        write_model(graph, settings, folder, high, profiles=profiles),
         graph.input_ports,
         graph.output_ports,
         _placement(graph, settings),
@@ -65,6 +84,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         ranges_measured=True,
         cost=Costs.of(source, by_source(graph)),
     )
+    return runners.as_built(artifact, graph, settings)
 
 
 def _placement(graph: Graph, settings: TensorRtSettings) -> Placement:

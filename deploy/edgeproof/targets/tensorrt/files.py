@@ -11,7 +11,7 @@ from edgeproof.graph.ports import Port
 from edgeproof.graph.printer import shown
 from edgeproof.profile.ports import Input
 from edgeproof.targets.tensorrt.settings import TensorRtSettings
-from edgeproof_runners.nvidia.model import Hints, ShapeRange
+from edgeproof_runners.nvidia.model import Hints, Profiles, ShapeRange
 
 
 def write_model(
@@ -20,6 +20,7 @@ def write_model(
     folder: Path,
     fp32_nodes: Collection[Node] = (),
     gpu_nodes: Sequence[str] = (),
+    profiles: Profiles | None = None,
 ) -> Path:
     """`fp32_nodes` are those that a builder's FP16 flag must not touch."""
     path = folder / "model.onnx"
@@ -42,6 +43,7 @@ def write_model(
             if (node.origin.name, node.origin.op) != (name, node.op)
         },
         gpu_nodes=gpu_nodes,
+        profiles=profiles or {},
     ).append_to(path)
     return path
 

@@ -69,6 +69,7 @@ class Engine:
     outputs: list
     dla: bool = False
     ranges: dict = field(default_factory=dict)
+    profiles: list = field(default_factory=list)
 
     @classmethod
     def parse(cls, path, major):
@@ -91,6 +92,9 @@ class Engine:
 
     def unknown(self):
         return [(i, *node) for i, node in enumerate(self.nodes) if node[1] in UNKNOWN_OPERATORS]
+
+    def use_profile(self, index):
+        self.ranges = self.profiles[index] if self.profiles or index else {}
 
     def accepts(self, name, shape):
         dims = next(tensor.dims for tensor in self.inputs if tensor.name == name)

@@ -148,7 +148,7 @@ class IBuilderConfig(_Held):
         layer._device = device.name
 
     def add_optimization_profile(self, profile):
-        self._ranges = profile._ranges
+        self._profiles.append(profile._ranges)
 
     def set_calibration_profile(self, profile):
         return True
@@ -177,7 +177,7 @@ class Builder(_Held):
         return _made(INetworkDefinition, _flags={k.name for k in kinds if flags >> k & 1})
 
     def create_builder_config(self):
-        return _made(IBuilderConfig, _flags={"TF32"}, _ranges={})
+        return _made(IBuilderConfig, _flags={"TF32"}, _profiles=[])
 
     def create_optimization_profile(self):
         return _made(IOptimizationProfile, _ranges={})
@@ -186,7 +186,8 @@ class Builder(_Held):
         assert _MAJOR > 8 or "EXPLICIT_BATCH" in network._flags
         _builds.append((network, config))
         engine = network._engine
-        engine.dla, engine.ranges = "DLA_core" in config.__dict__, config._ranges
+        engine.dla, engine.profiles = "DLA_core" in config.__dict__, config._profiles
+        engine.use_profile(0)
         assert all(-1 not in t.dims or t.name in engine.ranges for t in engine.inputs)
         if calibrator := config.__dict__.get("int8_calibrator"):
             number = _MAJOR * (1000 if _MAJOR < 10 else 10000) + _MINOR * 100
@@ -208,6 +209,10 @@ class IExecutionContext(_Held):
     def set_input_shape(self, name, shape):
         self._shapes[name] = shape
         return self._engine.accepts(name, shape)
+
+    def set_optimization_profile_async(self, index, handle):
+        self._engine.use_profile(index)
+        return True
 
     def get_tensor_shape(self, name):
         """A dynamic size is taken to be the first input's, unless NonZero made the tensor."""

@@ -29,7 +29,9 @@ FLAGS = {
     101303: f"{COMMON} {WEAK} skipInference dumpRawBindingsToFile stronglyTyped",
     110401: f"{COMMON} skipInference dumpRawBindingsToFile stronglyTyped includeDataTransfers "
     "noCudaGraph noSpinWait",
-}[NUMBER].split() + ["layerDeviceTypes"] * (NUMBER >= 8600)
+}[NUMBER].split()
+FLAGS += ["layerDeviceTypes", "staticPlugins"] if NUMBER >= 8600 else ["plugins"]
+FLAGS += ["profile", "useProfile"] * (NUMBER >= 100000)
 
 
 def say(severity, message):
@@ -59,11 +61,22 @@ def shapes(text):
     return {name: tuple(map(int, dims.split("x"))) for name, dims in pairs(text).items()}
 
 
+def as_flags(text):
+    return dict(line.removeprefix("--").partition("=")[::2] for line in text.split("\n") if line)
+
+
+def plugins(flags):
+    library = flags.get("staticPlugins") or flags.get("plugins")
+    if library and not Path(library).is_file():
+        fail(f"Could not load plugin library: {library}")
+    return library
+
+
 def build(flags):
     import pretend
 
     engine = pretend.Engine.parse(flags["onnx"], NUMBER // 1000)
-    for index, name, operator in engine.unknown()[:1]:
+    for index, name, operator in () if plugins(flags) else engine.unknown()[:1]:
         where = "[TRT] ModelImporter.cpp:948:"
         say("E", f'{where} While parsing node number {index} [{operator} -> "y"]:')
         say("E", f'{where} --- Begin node ---\nname: "{name}"\nop_type: "{operator}"\n')
@@ -72,8 +85,10 @@ def build(flags):
     if int(flags.get("useDLACore", -1)) >= BOARD["dla_cores"]:
         fail(f"Cannot create DLA engine, {flags['useDLACore']} not available")
     engine.dla = "useDLACore" in flags
-    bounds = [shapes(flags.get(f"{bound}Shapes", "")) for bound in ("min", "opt", "max")]
-    engine.ranges = {name: [bound[name] for bound in bounds] for name in bounds[0]}
+    for own in map(as_flags, re.split(r"--profile=\d+", "\n".join(sys.argv[2:]))):
+        bounds = [shapes(own.get(f"{bound}Shapes", "")) for bound in ("min", "opt", "max")]
+        engine.ranges = {name: [bound[name] for bound in bounds] for name in bounds[0]}
+        engine.profiles += [engine.ranges] * bool(engine.ranges)
     scales = pretend.scales(Path(flags["calib"]).read_text(), NUMBER) if "calib" in flags else {}
     if NUMBER < 100000 and "inputIOFormats" not in flags:  # sampleEngines.cpp
         for tensor in engine.inputs:
@@ -145,6 +160,8 @@ def infer(flags):
         engine = pickle.loads(Path(flags["loadEngine"]).read_bytes())
     except (EOFError, pickle.UnpicklingError):
         fail("Engine deserialization failed")
+    plugins(flags)
+    engine.use_profile(int(flags.get("useProfile", 0)))
     say("I", "Engine deserialized in 0.0275839 sec.")
     if FAULT == "hang":
         BOARD_FILE.with_suffix(".pid").write_text(f"{os.getpid()}\n")

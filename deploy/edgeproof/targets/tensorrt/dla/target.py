@@ -1,9 +1,10 @@
 """The dla target. TensorRT gives the Jetson's GPU whatever the DLA does not take."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edgeproof.contract import Artifact, Placement, Request
+from edgeproof.contract import Artifact, Placement, Request, Variant
 from edgeproof.errors import Finding, InputError
 from edgeproof.graph.cost import Costs, by_source
 from edgeproof.graph.ir import Graph
@@ -17,6 +18,7 @@ from edgeproof.targets.tensorrt.files import write_model
 from edgeproof.targets.tensorrt.half import in_half
 from edgeproof.targets.tensorrt.int8.convert import in_int8
 from edgeproof.targets.tensorrt.parser.parseable import for_integer_width
+from edgeproof.targets.tensorrt.plugins import require_plugins
 from edgeproof.targets.tensorrt.settings import DlaSettings
 from edgeproof_runners.base import Runner
 
@@ -38,6 +40,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     typed, precision = settings.tensorrt.typed_graph, settings.precision
     if precision == "fp32":
         raise InputError("the DLA has no fp32. Use --precision fp16 or int8, or `edgeproof cuda`.")
+    require_plugins(graph, settings)
     source, graph = graph, for_integer_width(graph, settings)
     graph, known = ready_for_int8(graph, settings)
     result = rewrite_for_dla(graph, settings)
@@ -55,7 +58,12 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     notes = dict.fromkeys([*graph.notes, *_approximated(result, placement)])
     ports, measured = (graph.input_ports, graph.output_ports), precision == "fp16"
     cost = Costs.of(source, by_source(graph))
-    return Artifact(path, *ports, placement, tuple(notes), measured and not result.batch, cost)
+    artifact = Artifact(path, *ports, placement, tuple(notes), measured and not result.batch, cost)
+    return runners.as_built(artifact, graph, settings)
+
+
+def convert_variants(variants: Sequence[Variant], request: Request, folder: Path) -> Artifact:
+    raise InputError("a DLA engine is built for one size. Pin one, and convert once for each.")
 
 
 def placement_before(graph: Graph, request: Request) -> Placement:
