@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeVar
 
 from edgeproof.errors import Finding
 from edgeproof.graph.cost import Costs
+from edgeproof.graph.generation.chat import Chat
 from edgeproof.graph.ports import Port
 from edgeproof.profile.base import CalibrationMethod, Place, Precision
 from edgeproof.profile.device import Device
@@ -114,6 +115,18 @@ class Variant:
     """Its inputs'. For a target that keeps sizes open, all the variants have one graph."""
 
 
+BUNDLE = "model.litertlm"
+
+
+@dataclass(frozen=True)
+class Generating:
+    """Says that a graph is of a whole context, and is to be run a step at a time."""
+
+    prefill: tuple[int, ...]
+    stops: tuple[int, ...]
+    chat: Chat | None
+
+
 @dataclass(frozen=True)
 class Request:
     """What to convert for, with flags already laid over the profile."""
@@ -123,6 +136,7 @@ class Request:
     device: Device
     calibration: Iterable[Arrays] | None = field(default=None, compare=False)
     """The user's own samples as the prepared graph's inputs; can be read more than once."""
+    generating: Generating | None = None
 
 
 @dataclass(frozen=True)

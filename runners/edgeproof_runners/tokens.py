@@ -15,3 +15,7 @@ GENERATED = "generated"
 """Its result has the tokens that the model chose by itself, and LOGITS for each of the reply's."""
 
 TIMED_ROUNDS = 5
+
+
+def is_state(name: str) -> bool:
+    return name.startswith(("kv_cache_", "encoded_"))

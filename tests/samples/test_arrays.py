@@ -92,7 +92,7 @@ BAD = {  # name: (file, its bytes, the cause, the cure)
     "cut_short": ("s.npz", saved(x=GOOD)[:900], "cut short", "Save it again"),
     "broken_picture": ("s.jpg", b"\xff\xd8\xff", "cannot be read as a picture", "Replace"),
     "broken_tensor": ("input_0.pb", b"\xff" * 9, "not an ONNX tensor", "save_tensor"),
-    "no_samples": ("s.txt", b"", "holds no samples", "Put .npz"),
+    "no_samples": ("s.txt", b"", "holds no samples", "end in .npz"),
 }
 
 

@@ -41,7 +41,7 @@ NOT_MODELS = {
     "empty": (lambda path: path.write_bytes(b""), "is empty"),
     "truncated": (lambda path: path.write_bytes(MODEL.read_bytes()[:-200]), "cut short"),
     "lfs_pointer": (lambda path: path.write_bytes(LFS_POINTER), "git lfs pull"),
-    "checkpoint.pt": (save_checkpoint, "torch.onnx.export"),
+    "checkpoint.pt": (save_checkpoint, "load_state_dict"),
     "old_checkpoint.pth": (lambda path: path.write_bytes(pickle.dumps({}, 2)), "PyTorch"),
     "converted.tflite": (lambda path: tiny_tflite.write(path, tiny_tflite.third), "LiteRT"),
     "web_page": (lambda path: path.write_text("\n<!DOCTYPE html><html>"), "web page"),

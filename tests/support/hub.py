@@ -1,12 +1,18 @@
 """Tiny Hugging Face models with random weights, saved as a user's folder would hold them."""
 
+import sys
+
+import pytest
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from edgeproof.sources.pytorch import session
 from edgeproof.sources.pytorch.child.vision import import_torchvision
 
 import_torchvision()
+
+from edgeproof.sources.pytorch.child.server import Server  # noqa: E402
 
 SPECIAL = ["<end>", "<start>"]
 VOCABULARY = 256 + len(SPECIAL)
@@ -29,3 +35,22 @@ def save_hub_model(folder, kind, **settings):
     model = kind(kind.config_class(**settings)).eval()
     model.save_pretrained(folder)
     return model
+
+
+class _InProcess:
+    """Serves a Session as its child does, without the seconds that PyTorch takes to import."""
+
+    def __init__(self):
+        self._server = Server()
+
+    def call(self, function, *arguments):
+        return getattr(self._server, function)(*arguments)
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def no_child(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(session, "start_child", _InProcess)

@@ -31,7 +31,7 @@ class Check:
     """Which one it is about, in a model that has several."""
 
 
-def _decide(check: Check, value: float, detail: str = "") -> Check:
+def decide(check: Check, value: float, detail: str = "") -> Check:
     assert check.limit is not None
     holds = value <= check.limit if check.bound == "max" else value >= check.limit
     return replace(check, value=value, status="passed" if holds else "failed", detail=detail)
@@ -85,7 +85,7 @@ def _output_checks(
         elif gate == "accuracy_drop" and not output.metrics["source_accuracy"].value:
             yield replace(check, detail="the source gets every label wrong: check their numbers")
         else:
-            check = _decide(check, metric.value)
+            check = decide(check, metric.value)
             details = (
                 "" if gate in asked else f"{output.grade} default",
                 *output.allowances,
@@ -98,9 +98,11 @@ def _output_checks(
             yield replace(check, detail="; ".join(filter(None, details)))
 
 
-def unchecked(profile: Profile, deployment: Deployment, why: str) -> list[Check]:
+def unchecked(
+    profile: Profile, deployment: Deployment, why: str, *, with_default: bool = True
+) -> list[Check]:
     """The gates of a run that measures nothing."""
-    shared = {"relative_l2": DEFAULTS[grade_of(deployment)]["relative_l2"]}
+    shared = {"relative_l2": DEFAULTS[grade_of(deployment)]["relative_l2"]} if with_default else {}
     gates = {None: shared | deployment.gates.model_dump(exclude_none=True)} | {
         name: output.gates.model_dump(exclude_none=True) for name, output in profile.outputs.items()
     }
@@ -115,7 +117,7 @@ def placement_checks(placement: Placement, gates: Gates) -> list[Check]:
     if gates.fallback_nodes is None:
         return []
     check = Check("fallback_nodes", "placement", limit=gates.fallback_nodes)
-    check = _decide(check, placement.fallback_nodes, placement.evidence)
+    check = decide(check, placement.fallback_nodes, placement.evidence)
     if placement.evidence == "predicted" and check.status == "passed":
         check = replace(check, status="not checked", detail="predicted to hold, but not observed")
     return [check]
@@ -133,4 +135,4 @@ def latency_checks(timings: Timings | None, gates: Gates, why_not: str = "") -> 
     if timings is None or not timings.total_ms:
         return checks
     summary = latency_summary(timings.total_ms)
-    return [_decide(check, summary[check.gate]) for check in checks]
+    return [decide(check, summary[check.gate]) for check in checks]

@@ -11,11 +11,11 @@ from typing import Any
 from edgeproof.diagnose.bench import Bench, Trial
 from edgeproof.diagnose.layers import Layer, layers_of
 from edgeproof.diagnose.locate import Search
-from edgeproof.errors import InputError
+from edgeproof.errors import InputError, plural
 from edgeproof.pipeline.stages import Stages
 from edgeproof.precision.weights.channels import WEIGHTED
 from edgeproof.profile.base import Precision
-from edgeproof.report.text import number, plural
+from edgeproof.report.text import number
 
 log = logging.getLogger(__name__)
 

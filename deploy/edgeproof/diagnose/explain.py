@@ -63,7 +63,7 @@ def explain(plan: Plan) -> Explanation:
         )
     with claimed(plan.out) as work:
         work.mkdir()
-        stages, kept = open_stages(plan), plan.out / "explain"
+        stages, kept = open_stages(plan).as_one_call(), plan.out / "explain"
         _discard(kept, stages, work)
         if plan.options.precision == "auto":
             stages = stages.with_deployment(**choose_precision(stages, work).settings)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from edgeproof.contract import Placement
-from edgeproof.errors import InputError
+from edgeproof.errors import InputError, plural
 from edgeproof.graph.ir import Value
 from edgeproof.graph.trace.containers import Item, describe
 from edgeproof.graph.trace.syntax import Block
@@ -17,7 +17,7 @@ from edgeproof.pipeline.plan import Options, Plan, make_plan
 from edgeproof.profile.base import TargetName
 from edgeproof.profile.reader import find_device, read_device
 from edgeproof.report import cost, wording
-from edgeproof.report.text import plural, printable, printable_lines, size, table
+from edgeproof.report.text import printable, printable_lines, size, table
 from edgeproof.samples import open_samples
 from edgeproof.sources.opening import open_source
 from edgeproof.sources.prepare import infer_types

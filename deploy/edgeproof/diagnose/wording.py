@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from edgeproof.diagnose.explain import Explanation, Fault
 from edgeproof.diagnose.subgraph import PROFILE
+from edgeproof.errors import plural
 from edgeproof.pipeline.plan import Plan
 from edgeproof.profile.reader import built_in_devices
-from edgeproof.report.text import number, plural, printable, table
+from edgeproof.report.text import number, printable, table
 from edgeproof.report.wording import gate_name
 
 _SHOWN = 5

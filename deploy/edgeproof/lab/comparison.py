@@ -9,6 +9,7 @@ from typing import get_args
 import numpy as np
 
 from edgeproof.checks.gates import Check
+from edgeproof.checks.generation.scores import DEFAULTS as TOKEN_DEFAULTS
 from edgeproof.checks.limits import DEFAULTS
 from edgeproof.contract import Placement
 from edgeproof.errors import InputError
@@ -26,7 +27,8 @@ from edgeproof.report.storage import read_report
 from edgeproof.report.text import amount, markdown, markdown_table, number, size
 
 _BLOCKS = 10
-_ERRORS = ("relative_l2", "mismatches")
+_ERRORS, _TOKEN_ERRORS = ("relative_l2", "mismatches"), ("kl_divergence", "word_error_rate")
+_FIRST_TOKEN_NOISE = 1.2  # It is the median of only five runs.
 # Rounding differs between two right conversions, so error must double, and be more than rounding.
 _ERROR_GROWTH, _ERROR_FLOOR = 2, 0.1
 _MEMORY_NOISE_BYTES = 4e6
@@ -214,22 +216,30 @@ def _as_rounds(
 
 
 def _accuracy(base: Report | None, new: Report | None) -> Iterator[Row]:
-    if not base or not new or not base.accuracy or not new.accuracy:
+    if base and new and base.generated and new.generated:
+        before, after = base.generated.scores, new.generated.scores
+        for key in (key for key in _TOKEN_ERRORS if key in before and key in after):
+            yield _error(key, before[key], after[key], TOKEN_DEFAULTS["fp16"][key])
+        if (a := before.get("first_token_ms")) and (b := after.get("first_token_ms")):
+            growth = _percent(exact_change(a, b).estimate)
+            status: Status = "warn" if b > a * _FIRST_TOKEN_NOISE else "pass"
+            yield Row("first token", f"{number(a)} ms", f"{number(b)} ms", growth, status)
+    elif base and new and base.accuracy and new.accuracy:
+        outputs = {output.name: output.metrics for output in new.accuracy}
+        for old in base.accuracy:
+            limits, own = DEFAULTS.get(old.grade, DEFAULTS["fp32"]), outputs.get(old.name, {})
+            for key in (key for key in _ERRORS if key in old.metrics and key in own):
+                values = old.metrics[key].value, own[key].value
+                yield _error(f"{key} of {old.name}", *values, limits[key])
+    else:
         yield _unchecked("accuracy", "it was not measured against an ONNX source")
-        return
-    outputs = {output.name: output for output in new.accuracy}
-    for before in base.accuracy:
-        after = outputs.get(before.name)
-        if after is None:
-            continue
-        for key in (key for key in _ERRORS if key in before.metrics and key in after.metrics):
-            a, b = before.metrics[key].value, after.metrics[key].value
-            floor = _ERROR_FLOOR * DEFAULTS.get(before.grade, DEFAULTS["fp32"])[key]
-            status: Status = "pass"
-            if max(a, b) > max(floor, _ERROR_GROWTH * min(a, b)):
-                status = "warn" if b > a else "better"
-            text = _percent(exact_change(a, b).estimate)
-            yield Row(f"{key} of {before.name}", number(a), number(b), text, status)
+
+
+def _error(scenario: str, a: float, b: float, limit: float) -> Row:
+    status: Status = "pass"
+    if max(a, b) > max(_ERROR_FLOOR * limit, _ERROR_GROWTH * min(a, b)):
+        status = "warn" if b > a else "better"
+    return Row(scenario, number(a), number(b), _percent(exact_change(a, b).estimate), status)
 
 
 def _gates(base: Report | None, new: Report | None) -> Iterator[Row]:

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from edgeproof.errors import plural
 from edgeproof.report import wording
 from edgeproof.report.failure import Failure
 from edgeproof.report.junit import error_suite, report_suite, to_xml
 from edgeproof.report.model import Report
-from edgeproof.report.text import number, plural, printable
+from edgeproof.report.text import number, printable
 
 Outcomes = Mapping[str, Report | Failure]
 

@@ -20,7 +20,15 @@ from edgeproof_runners.base import Arrays
 
 log = logging.getLogger(__name__)
 
-_LIBRARIES = ("ai-edge-litert", "ml_dtypes", "numpy", "onnx", "onnxruntime", "pillow")
+_LIBRARIES = (
+    "ai-edge-litert",
+    "litert-lm-builder",
+    "ml_dtypes",
+    "numpy",
+    "onnx",
+    "onnxruntime",
+    "pillow",
+)
 _MEASURING = {"device", "gates", "warmup", "runs"}
 _MANIFEST = "manifest.json"
 
@@ -85,7 +93,7 @@ def _key(stages: Stages) -> str:
     for name in _LIBRARIES:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
-    profile, request = stages.profile, stages.request
+    profile, request, generator = stages.profile, stages.request, stages.source.generator
     return _digest(
         {
             # The code itself, as an install from git keeps its version number between commits.
@@ -95,6 +103,7 @@ def _key(stages: Stages) -> str:
             "target": stages.plan.target,
             "pins": [profile.pins, stages.plan.sizes],
             "cut": profile.cut,
+            "generate": generator and [profile.generate, generator.stops, generator.vocabulary],
             "inputs": profile.inputs,
             "outputs": {k: v.model_dump(exclude={"gates"}) for k, v in profile.outputs.items()},
             "deployment": request.deployment.model_dump(exclude=_MEASURING),

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from itertools import islice
 
 from edgeproof.checks.gates import Check, latency_summary, unchecked
+from edgeproof.checks.generation.scores import unmeasured
 from edgeproof.contract import Artifact, PlacedNode, Placement, Signature
 from edgeproof.pipeline.stages import Evidence, Stages
 from edgeproof.report.model import (
@@ -33,7 +34,7 @@ def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -
         plan.request.deployment,
         artifact.needs_device or "--convert-only runs no check",
     )
-    checks = evidence.checks if evidence else tuple(unchecked(stages.profile, deployment, why_not))
+    checks = evidence.checks if evidence else _unchecked(stages, why_not)
     report = Report(
         verdict=verdict(checks, strict=plan.options.strict),
         job=str(plan.path),
@@ -59,6 +60,14 @@ def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -
         warnings=(*plan.warnings, *samples.warnings),
     )
     return _with_evidence(report, stages, artifact, evidence) if evidence else report
+
+
+def _unchecked(stages: Stages, why: str) -> tuple[Check, ...]:
+    deployment = stages.request.deployment
+    return (
+        *unchecked(stages.profile, deployment, why),
+        *unmeasured(deployment.gates, (), why, why),
+    )
 
 
 def verdict(checks: Iterable[Check], *, strict: bool) -> Verdict:
@@ -105,7 +114,10 @@ def _with_evidence(
         if (given := stages.profile.expected)
         else stages.reference.description,
         accuracy=evidence.accuracy,
-        host_accuracy=stages.accuracy(artifact, evidence.expected, host) if host else (),
+        host_accuracy=stages.accuracy(artifact, evidence.expected, host)
+        if host and evidence.accuracy
+        else (),
+        generated=evidence.generated,
         placement=evidence.placement,
         mispredicted=_mispredicted(artifact.placement, evidence.placement),
         latency=latency and replace(latency, layers_ms=stages.target.layer_times(artifact, run)),

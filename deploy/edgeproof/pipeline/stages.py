@@ -14,6 +14,7 @@ from typing import Any
 from edgeproof.checks.accuracy import OutputAccuracy, decoded, measure_accuracy
 from edgeproof.checks.export import export_checks
 from edgeproof.checks.gates import Check, accuracy_checks, latency_checks, placement_checks
+from edgeproof.checks.generation.scores import unmeasured
 from edgeproof.checks.limits import grade_of
 from edgeproof.checks.pixels import as_seen, ruined_inputs
 from edgeproof.checks.placement import implied_checks
@@ -21,7 +22,7 @@ from edgeproof.checks.reference import Reference
 from edgeproof.checks.ties import TieBreaker, choices_of
 from edgeproof.checks.traits import Traits
 from edgeproof.contract import Artifact, Placement, Request
-from edgeproof.errors import Finding, InputError
+from edgeproof.errors import Finding, InputError, plural
 from edgeproof.graph.ir import Graph
 from edgeproof.graph.ports import Port, encoded, omitted
 from edgeproof.pipeline.devices import open_runners
@@ -30,12 +31,12 @@ from edgeproof.pipeline.ready import adopt
 from edgeproof.pipeline.renaming import Renaming
 from edgeproof.precision.kept import kept_nodes, without_effect
 from edgeproof.profile.model import Profile
-from edgeproof.report.text import plural
+from edgeproof.report.model import Generated
 from edgeproof.samples import open_calibration, open_samples
 from edgeproof.samples.expected import read_expected
 from edgeproof.samples.stream import Samples
 from edgeproof.sources.interface import check_names
-from edgeproof.sources.opening import open_source, with_model_defaults
+from edgeproof.sources.opening import with_model_defaults
 from edgeproof.sources.prepare import prepare
 from edgeproof.sources.source import Source
 from edgeproof.targets import load_target
@@ -43,6 +44,8 @@ from edgeproof_runners.base import Arrays, Job, Measurement, Runner
 from edgeproof_runners.spool import Spool
 
 log = logging.getLogger(__name__)
+
+_NO_TOKENS = "it is for a model with `generate`"
 
 
 @dataclass(frozen=True)
@@ -56,19 +59,20 @@ class Evidence:
     checks: tuple[Check, ...]
     notes: tuple[Finding, ...]
     signatures: Mapping[str, Evidence] = field(default_factory=dict)
+    generated: Generated | None = None
 
 
 class Stages:
-    def __init__(self, plan: Plan, source: Source | None = None) -> None:
-        """`source` is the plan's model, where that is open already."""
-        self.target = load_target(plan.target)
-        log.info("Reading %s", plan.request.profile.model.name)
-        self.source = source or open_source(plan.request.profile, plan.options.held)
+    def __init__(self, plan: Plan, source: Source) -> None:
+        self.target, self.source = load_target(plan.target), source
         self.profile = with_model_defaults(plan.request.profile, self.source)
         self.plan = replace(plan, request=replace(plan.request, profile=self.profile))
         self._check_names()
-        self.samples = open_samples(self.source, self.profile, plan.sizes)
-        self.calibration = open_calibration(self.source, self.profile, plan.sizes)
+        self.samples, self.calibration = self._open_samples()
+
+    def _open_samples(self) -> tuple[Samples, Samples | None]:
+        given = self.source, self.profile, self.plan.sizes
+        return open_samples(*given), open_calibration(*given)
 
     @property
     def request(self) -> Request:
@@ -104,6 +108,10 @@ class Stages:
         if self.profile.calibration and self.calibration:
             other.samples = self.calibration
         return other
+
+    def as_one_call(self) -> Stages:
+        """For a look inside the model, which takes a graph with one signature."""
+        return self
 
     def prepare(self, taps: Sequence[str] = ()) -> Graph:
         log.info("Preparing the graph")
@@ -156,21 +164,31 @@ class Stages:
         artifact: Artifact,
         scratch: Path,
         samples: Iterable[Arrays] | None = None,
+        **how: bool,
+    ) -> Measurement:
+        """Run the job's samples, or others in the source's form. Outputs are in the file's."""
+        feeds = (
+            encoded(x, artifact.inputs) for x in (self.samples if samples is None else samples)
+        )
+        run = runner.run(self.job(artifact, feeds, scratch, **how))
+        return _under_source_names(run, artifact.outputs, scratch)
+
+    def job(
+        self,
+        artifact: Artifact,
+        feeds: Iterable[Arrays],
+        scratch: Path,
         *,
         timed: bool = True,
         times_only: bool = False,
-    ) -> Measurement:
-        """Run the job's samples, or others in the source's form. Outputs are in the file's."""
+    ) -> Job:
         plan, deployment = self.plan, self.request.deployment
         log.info(
             "Running on %s", plan.request.device.name if plan.place == "device" else "this host"
         )
         scratch.mkdir(parents=True, exist_ok=True)
-        feeds = (
-            encoded(x, artifact.inputs) for x in (self.samples if samples is None else samples)
-        )
         warmup, runs = (deployment.warmup, deployment.runs) if timed else (0, 0)
-        job = Job(
+        return Job(
             artifact.path,
             feeds,
             scratch,
@@ -182,7 +200,6 @@ class Stages:
             times_only=times_only,
             signature=artifact.signatures[-1].name if artifact.signatures else None,
         )
-        return _under_source_names(runner.run(job), artifact.outputs, scratch)
 
     def expect(self, artifact: Artifact, scratch: Path) -> Sequence[Arrays]:
         """The source model's outputs for every sample."""
@@ -251,6 +268,7 @@ class Stages:
             *(check for check in gated if (check.gate, check.output) not in vacuous),
             *self.placement_checks(placement),
             *latency_checks(timings, deployment.gates, why_not=why_not),
+            *unmeasured(deployment.gates, (), _NO_TOKENS, _NO_TOKENS),
         )
         is_known = artifact.ranges_measured and not self.profile.calibration
         notes = () if is_known or artifact.needs_device else self._overflows()

@@ -49,6 +49,18 @@ class AccuracyGates(Section):
 
 
 class Gates(AccuracyGates):
+    token_agreement: Share | None = None
+    """With `generate`, the least share of next tokens that are the source's. It has a default."""
+    kl_divergence: Error | None = None
+    """The most that the next token's distribution may diverge, in nats. It has a default."""
+    perplexity_ratio: PositiveFloat | None = None
+    """The most perplexity on the source's replies, over the source's own. It has a default."""
+    word_error_rate: Error | None = None
+    """For speech, the most errors for each word of the source's transcript. It has a default."""
+    first_token_ms: PositiveFloat | None = None
+    """The longest median time from a prompt to its first token."""
+    tokens_per_second: PositiveFloat | None = None
+    """The fewest tokens a second after the first."""
     fallback_nodes: NonNegativeInt | None = None
     """The most operators that may run off the accelerator."""
     p50_ms: PositiveFloat | None = None

@@ -14,6 +14,7 @@ from edgeproof.profile.base import (
     Weights,
 )
 from edgeproof.profile.gates import Gates
+from edgeproof.profile.generation import GenerateOrFlag
 from edgeproof.profile.naming import ModelPath
 from edgeproof.profile.nvidia import Engine
 from edgeproof.profile.ports import Input, Output
@@ -84,6 +85,8 @@ class Profile(Section):
     trust_remote_code: bool = False
     """Run the Python code that a Hugging Face repository brings for its model."""
     cut: Cut = Cut()
+    generate: GenerateOrFlag | None = None
+    """android: make tokens one at a time. The default for a Hugging Face model that can."""
     samples: ProfilePath | None = None
     """An .npz keyed by input name, or a folder of samples. The default is seeded random ones."""
     calibration: ProfilePath | None = None

@@ -97,6 +97,27 @@ class SignatureResult:
     kernels: int | None = None
 
 
+@dataclass(frozen=True)
+class Reply:
+    """What each side says to one prompt. Null where it was not run on it."""
+
+    prompt: str
+    source: str
+    target: str | None
+    host: str | None
+    """The same file on the host's CPU."""
+    bundle: str | None = None
+    """model.litertlm in LiteRT-LM, on the host's CPU."""
+
+
+@dataclass(frozen=True)
+class Generated:
+    scores: dict[str, float]
+    """By the gates' names, with `perplexity` and `source_perplexity`."""
+    host_scores: dict[str, float]
+    replies: tuple[Reply, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """Everything that one finished job measured."""
@@ -141,6 +162,8 @@ class Report:
     accuracy: tuple[OutputAccuracy, ...] = ()
     host_accuracy: tuple[OutputAccuracy, ...] = ()
     """The same file on the host's CPU, which tells a conversion error from a device's."""
+    generated: Generated | None = None
+    """With `generate`, in place of `accuracy`. A run of `latency` is then one token."""
     peak_memory_bytes: int | None = None
     latency: Latency | None = None
     software_time: Latency | None = None

@@ -6,9 +6,11 @@ from pathlib import Path
 import click
 
 from edgeproof.checks.gates import Check
+from edgeproof.errors import plural
 from edgeproof.report import cost, guards, wording
 from edgeproof.report.model import Report
 from edgeproof.report.text import number, printable, size, table
+from edgeproof_runners import tokens
 
 COLOURS = {"passed": "green", "failed": "red", "not checked": "yellow"}
 _LONGEST_LIST = 12
@@ -32,6 +34,9 @@ def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:
     for file in report.converted:
         yield "Model", f"{folder / file.name} ({size(file.bytes)})"
     for label, ports in (("Input", report.inputs), ("Output", report.outputs)):
+        if state := [p for p in ports if report.signatures and tokens.is_state(p.name)]:
+            ports = tuple(p for p in ports if p not in state)
+            yield label, f"{plural(len(state), 'tensor')} of state, which stay on the device"
         yield from ((label, wording.named_port(p, report)) for p in ports[:_LONGEST_LIST])
         if len(ports) > _LONGEST_LIST:
             yield label, f"and {len(ports) - _LONGEST_LIST} more in the report"
@@ -48,6 +53,11 @@ def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:
         yield "Ran on", report.runtime
         yield "Against", f"{report.reference}; {report.samples.description}"
         yield "Latency", wording.latency(report.latency) if report.latency else "not measured here"
+    if report.generated:
+        yield "Tokens", wording.token_scores(report.generated.scores)
+        for reply in report.generated.replies[:1]:
+            yield "Prompt", reply.prompt
+            yield from (("", f"{who}: {a + b!r}") for who, a, b in wording.reply_texts(reply))
     if report.software_time:
         yield "Time", wording.software_time(report.software_time)
     yield from (("Latency", line) for line in wording.other_latencies(report))

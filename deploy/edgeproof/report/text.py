@@ -41,10 +41,6 @@ def amount(count: float) -> str:
     return f"{count:.0f}"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: str = "") -> str:
     """Columns aligned for a terminal."""
     cells = [list(map(printable, row)) for row in (header, *rows) if row]

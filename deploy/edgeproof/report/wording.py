@@ -1,16 +1,17 @@
 """The sentences that the terminal, the page and the JUnit file share."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from pathlib import Path
 
 from edgeproof.checks.gates import Check, Status
 from edgeproof.contract import PlacedNode, Placement
-from edgeproof.errors import Finding
+from edgeproof.errors import Finding, plural
 from edgeproof.graph.ports import Port, Shape
-from edgeproof.report.model import Latency, Report, SignatureResult
-from edgeproof.report.text import number, plural, size
+from edgeproof.report.model import Latency, Reply, Report, SignatureResult
+from edgeproof.report.text import number, size
 from edgeproof_runners.nvidia.binding import TYPE_NAMES
 
 _WORST_FIRST: tuple[Status, ...] = ("failed", "not checked", "passed")
@@ -111,6 +112,33 @@ def signature(own: SignatureResult) -> str:
         f"p50 {number(own.latency.p50_ms)} ms" if own.latency else "",
     ]
     return f"{own.name}: {'; '.join(filter(None, facts))}"
+
+
+def token_scores(scores: Mapping[str, float]) -> str:
+    sentences = {
+        "token_agreement": f"{scores.get('token_agreement', 0):.1%} of next tokens agree",
+        "kl_divergence": "KL divergence {kl_divergence}",
+        "perplexity": "perplexity {perplexity} against the source's {source_perplexity}",
+        "word_error_rate": "word error rate {word_error_rate}",
+        "first_token_ms": "first token in {first_token_ms} ms",
+        "tokens_per_second": "{tokens_per_second} tokens a second",
+    }
+    figures = {name: number(value) for name, value in scores.items()}
+    return "; ".join(text.format(**figures) for name, text in sentences.items() if name in scores)
+
+
+def reply_texts(reply: Reply) -> Iterator[tuple[str, str, str]]:
+    """Who said it, the part that is the source's too, and the rest."""
+    sides = {
+        "Source": reply.source,
+        "model.tflite": reply.target,
+        "model.tflite on the CPU": reply.host,
+        "model.litertlm": reply.bundle,
+    }
+    for label, text in sides.items():
+        if text is not None:
+            same = commonprefix([reply.source, text])  # noqa: RUF071 (these are no paths)
+            yield label, same, text[len(same) :]
 
 
 def named_port(mapped: Port, report: Report) -> str:

@@ -46,9 +46,9 @@ def open_samples(source: Source, profile: Profile, resized: Collection[str] = ()
         return replace(samples, labels=labels_from_folders(samples.names))
     if are_objects(profile.labels):
         scenes = _scenes(samples, slots_of(source, profile))
-        with _reading(profile.labels):
+        with reading(profile.labels):
             return replace(samples, objects=read_objects(profile.labels, samples.names, scenes))
-    with _reading(profile.labels):
+    with reading(profile.labels):
         labels = labels_from_csv(profile.labels, samples.names)
     return replace(samples, labels=labels, files=(*samples.files, profile.labels))
 
@@ -73,19 +73,19 @@ def open_calibration(
 
 def _open(path: Path, source: Source, profile: Profile, resized: Collection[str]) -> Samples:
     slots = slots_of(source, profile)
-    with _reading(path):
-        entries = _find(path, source)
+    with reading(path):
+        entries = entries_of(path, media.processors_of(source))
     processor = media.processor_for(entries[0], source)
     if processor and entries[0].medium != "picture":
         slots, remarks = _fitting_all(entries, source, slots)
     else:
         remarks = []
-    with _reading(entries[0]):
+    with reading(entries[0]):
         first = _resized(_read(entries[0], source, slots), source, slots, resized)
         settled = settle(slots, first, profile.pins)
 
     def read(index: int) -> Arrays:
-        with _reading(entries[index]):
+        with reading(entries[index]):
             sample = _resized(_read(entries[index], source, settled), source, slots, resized)
             return conform(settled, sample, profile.pins)
 
@@ -131,7 +131,7 @@ def _fitting_all(
         return slots, []
     shapes: list[tuple[int, ...]] = []
     for entry in entries:
-        with _reading(entry):
+        with reading(entry):
             is_alike = entry.medium == entries[0].medium
             shapes.append(media.natural_shape(entry, processor) if is_alike else shapes[0])
     shape = slot.options.max_shape or media.common_shape(slot, shapes, processor)
@@ -145,7 +145,7 @@ def _fitting_all(
 
 
 @contextmanager
-def _reading(path: Path | Entry) -> Iterator[None]:
+def reading(path: Path | Entry) -> Iterator[None]:
     """Put the file's name before whatever is wrong with it."""
     try:
         yield
@@ -155,27 +155,28 @@ def _reading(path: Path | Entry) -> Iterator[None]:
         raise InputError(f"{path}: {error.strerror or error}. Check the path.") from error
 
 
-def _find(path: Path, source: Source) -> list[Entry]:
+def entries_of(path: Path, processors: Collection[str]) -> list[Entry]:
+    """`processors` are the media that the model has its own preprocessing for."""
     path.stat()
     is_one = not path.is_dir() or (path / "input_0.pb").exists()
     entries = []
-    for file in [path] if is_one else sorted(_contents(path, source), key=_natural_order):
+    for file in [path] if is_one else sorted(_contents(path, processors), key=_natural_order):
         entry = Entry(file)
-        if entry.medium not in (None, "picture") and not media.processor_for(entry, source):
+        if entry.medium not in (None, "picture", *processors):
             raise media.no_processor(entry)
         if entry.medium != "text":
             entries.append(entry)
             continue
-        with nullcontext() if is_one else _reading(file.relative_to(path)):
+        with nullcontext() if is_one else reading(file.relative_to(path)):
             entries += (Entry(file, number, line) for number, line in read_lines(file).items())
     return entries
 
 
-def _contents(folder: Path, source: Source) -> list[Path]:
+def _contents(folder: Path, processors: Collection[str]) -> list[Path]:
     """Text counts only on its own, since beside other samples it is their labels or a notice."""
     if sets := list(folder.glob("test_data_set_*/")):
         return sets
-    files, processors = list(_files(folder)), media.processors_of(source)
+    files = list(_files(folder))
     kinds = [_ARRAYS + SUFFIXES["picture"]]
     kinds += (SUFFIXES[medium] for medium in ("sound", "text") if medium in processors)
     if processors and "picture" not in processors:

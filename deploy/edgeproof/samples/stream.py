@@ -56,10 +56,11 @@ class Samples:
     labels: Labels | None = None
     warnings: tuple[str, ...] = ()
     objects: Objects | None = None
+    is_built_in: bool = False
 
     @property
     def is_random(self) -> bool:
-        return not self.files
+        return not self.files and not self.is_built_in
 
     def __len__(self) -> int:
         return len(self.names)

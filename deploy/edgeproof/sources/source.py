@@ -11,6 +11,7 @@ import onnx
 
 from edgeproof.graph.ports import Shape
 from edgeproof.graph.trace.syntax import Block, FunctionKey
+from edgeproof.sources.generator import Generator
 from edgeproof.sources.original import Original
 
 
@@ -43,6 +44,8 @@ class Source:
     """What is done to the file's graph each time it is read."""
     original: Original | None = None
     """The PyTorch model that the file was exported from."""
+    generator: Generator | None = None
+    """Set where the graph is a decoder's whole context: `tokens` in, `logits` out."""
 
     @property
     def name(self) -> str:

@@ -138,14 +138,14 @@ def test_a_local_function_is_not_the_operator_of_its_name(tmp_path):
 
 
 def test_an_unknown_operator_sees_its_original_rank(tmp_path):
-    model, feeds = tiny_model("t = Relu(x) u = acme.Mix(t) y = Tanh(u)", x=(2, 3, 5))
-    model.opset_import.add(domain="acme", version=1)
+    model, feeds = tiny_model("t = Relu(x) u = trt.Mix(t) y = Tanh(u)", x=(2, 3, 5))
+    model.opset_import.add(domain="trt", version=1)
     model.graph.value_info.append(helper.make_tensor_value_info("u", 1, (2, 15)))
     converted = convert(model, feeds, tmp_path)
     declared = {i.name: len(i.type.tensor_type.shape.dim) for i in converted.model.graph.value_info}
     (mix,) = converted.nodes("Mix")
     assert (declared[mix.input[0]], declared[mix.output[0]]) == (3, 2)
-    assert converted.on_gpu == ["Reshape", "acme::Mix", "Reshape", "Tanh"]
+    assert converted.on_gpu == ["Reshape", "trt::Mix", "Reshape", "Tanh"]
 
 
 @pytest.mark.parametrize("flag", [True, False])

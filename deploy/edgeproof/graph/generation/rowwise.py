@@ -14,9 +14,9 @@ _DEFAULT_AXIS = {
     **dict.fromkeys(("ArgMax", "ArgMin", "Concat", "Split", "Gather"), 0),
     **dict.fromkeys(("GatherElements", "ScatterElements"), 0),
 }
-_NORMS = ("LayerNormalization", "RMSNormalization")
+NORMS = ("LayerNormalization", "RMSNormalization")
 _KNOWN = (ELEMENTWISE | REDUCTIONS | RESHAPES).union(
-    _DEFAULT_AXIS, _NORMS, QDQ, ("Expand", "MatMul", "Pad", "Slice", "Tile", "Transpose")
+    _DEFAULT_AXIS, NORMS, QDQ, ("Expand", "MatMul", "Pad", "Slice", "Tile", "Transpose")
 )
 
 
@@ -34,7 +34,7 @@ def combined_axes(node: Node, operand: int) -> Collection[int]:
         axes = range(x.rank)
     elif node.op == "MatMul":
         axes = [-2 if operand and x.rank > 1 else -1]
-    elif node.op in _NORMS:
+    elif node.op in NORMS:
         axes = range(node.attrs.get("axis", -1) % x.rank, x.rank)
     elif node.op in _DEFAULT_AXIS and (node.op, operand) != ("Gather", 1):
         axes = [node.attrs.get("axis", _DEFAULT_AXIS[node.op])]

@@ -21,7 +21,7 @@ def peaks_past(
     graph: Graph, samples: Iterable[Arrays] | None, limit: float, *, but_masks: bool = False
 ) -> tuple[dict[Value, float], list[Finding]]:
     """The tensors that pass a limit, or a finding that they could not be measured."""
-    if samples is None:
+    if not samples:
         return {}, []
     log.info("Checking the ranges for half precision")
     large: dict[Value, float] = {}

@@ -223,7 +223,7 @@ def _measured(
     graph: Graph, norms: Sequence[_Norm], samples: Iterable[Arrays] | None
 ) -> list[tuple[float, float]]:
     """For each norm, the least root and the largest entry. Nothing, if they cannot be had."""
-    if samples is None or not norms:
+    if not samples or not norms:
         return []
     log.info("Measuring the norms' inputs")
     pairs = [(norm.peak.outputs[0], norm.mean.outputs[0]) for norm in norms]

@@ -54,7 +54,7 @@ def _all_split(graph: Graph, deep: Sequence[Node], reason: str) -> tuple[Graph, 
 
 def with_earned_splits(graph: Graph, samples: Iterable[Arrays] | None) -> tuple[Graph, list[Guard]]:
     deep = [node for node in graph.every_node() if _is_deep(node) and _steps(node) > _DEEP]
-    if samples is None or not deep or not set(deep) <= set(graph.nodes):
+    if not samples or not deep or not set(deep) <= set(graph.nodes):
         return _all_split(graph, deep, "no samples could show that its error is small")
     log.info("Simulating the deep sums")
     try:

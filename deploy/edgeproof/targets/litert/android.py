@@ -15,6 +15,7 @@ from edgeproof_runners.base import Measurement, Runner
 
 if TYPE_CHECKING:
     from edgeproof.graph.ir import Graph
+    from edgeproof.targets.litert.accelerator import Accelerator
 
 DEFAULT_DEVICE = "android"
 
@@ -26,6 +27,11 @@ def keeps_dynamic(request: Request, *, has_samples: bool) -> bool:
 def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
     from edgeproof.targets.litert.writer import SIGNATURE
 
+    if request.generating:
+        from edgeproof.targets.litert import generation
+
+        settings = LiteRtSettings.of(request)
+        return generation.convert(graph, request.generating, settings, _gpu(settings), folder)
     only = Variant(SIGNATURE, graph, request.calibration)
     return replace(convert_variants([only], request, folder), signatures=())
 
@@ -54,7 +60,6 @@ def convert_variants(variants: Sequence[Variant], request: Request, folder: Path
 
 def _convert(variants: Sequence[Variant], settings: LiteRtSettings, folder: Path) -> Artifact:
     from edgeproof.targets.litert.convert import convert_variants
-    from edgeproof.targets.litert.gpu import GPU
 
     if settings.activations == "int16" and not settings.npu:
         raise InputError(
@@ -69,8 +74,13 @@ def _convert(variants: Sequence[Variant], settings: LiteRtSettings, folder: Path
         artifact = npu.convert(variants[0].graph, settings, settings.npu, folder)
         only = Signature(variants[0].name, artifact.inputs, artifact.outputs, artifact.placement)
         return replace(artifact, signatures=(only,))
-    lacks = frozenset(() if settings.litert.native_prelu else {"PRelu"})
-    return convert_variants(variants, settings, replace(GPU, lacks=lacks), folder)
+    return convert_variants(variants, settings, _gpu(settings), folder)
+
+
+def _gpu(settings: LiteRtSettings) -> Accelerator:
+    from edgeproof.targets.litert.gpu import GPU
+
+    return replace(GPU, lacks=frozenset(() if settings.litert.native_prelu else {"PRelu"}))
 
 
 def runner(request: Request, place: Place) -> Runner:

@@ -6,6 +6,7 @@ from typing import Literal
 from edgeproof.contract import Settings
 from edgeproof.profile.android import Adb, LiteRt
 from edgeproof.profile.base import Weights
+from edgeproof.profile.generation import Generate
 from edgeproof.profile.npu import Npu
 
 
@@ -16,6 +17,7 @@ class LiteRtSettings(Settings):
     activations: Literal["int8", "int16"]
     accumulate: Literal["fp16", "fp32"]
     guards: Literal["needed", "always"]
+    generate: Generate | None
     litert: LiteRt
     adb: Adb
     npu: Npu | None

@@ -31,6 +31,8 @@ class Program:
     """For each input, the names of the axes whose sizes stay open."""
     saved: torch.export.ExportedProgram | None = None
     """Its graph, where it came as one."""
+    outputs: tuple[str, ...] = ()
+    """Their names, where a run to find them would be dear."""
 
     @cached_property
     def inputs(self) -> Tensors:

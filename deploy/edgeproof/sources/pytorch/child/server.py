@@ -61,7 +61,7 @@ class Server:
         export = Export(self.call(recipe, *arguments))
         program = export.program
         with explained("it fails on its example inputs"):
-            outputs = tuple(program(program.examples))
+            outputs = program.outputs or tuple(program(program.examples))
         code = [
             *Path(__file__).parent.glob("*.py"),
             Path(inspect.getfile(pkgutil.resolve_name(recipe))),

@@ -1,0 +1,1 @@
+"""Holding what a converted model generates against what its source does."""
