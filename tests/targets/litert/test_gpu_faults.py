@@ -126,6 +126,22 @@ HAZARDS = {
         "a = And(true, x) y = Or(a, false)",
         tensors({"true": True, "false": False}, x=[True, False]),
     ),
+    "one_channel_widened_after_a_product": (
+        "p = MatMul(x, w) y = Mul(p, c) q = MatMul(x, v) y1 = Add(q, c)",
+        tensors({"w": (4, 1), "v": (4, 1), "c": (3,)}, x=(1, 1, 2, 4)),
+    ),
+    "one_channel_widened_before_a_product": (
+        "m = Mul(x, c) y = MatMul(m, w)",
+        tensors({"c": (2,), "w": (2, 2)}, x=(1, 2, 3, 1)),
+    ),
+    "pad_of_channels_into_a_broadcast_sum": (
+        "p = Pad(x, pads) y = Add(p, z)",
+        tensors({"pads": [0] * 7 + [1]}, x=(1, 2, 3, 4), z=(1,)),
+    ),
+    "quotient_of_one_row_into_a_product": (
+        "r = Reciprocal(x) y = MatMul(r, w) y1 = Softmax(r)",
+        tensors({"w": (5, 3)}, x=positive(1, 5)),
+    ),
     "scalar_result": ("y = ReduceSum<keepdims=0>(x)", tensors(x=(2, 3))),
     "depthwise_multiplier_of_one_tap": (
         "y = Conv<group=6>(x, w)",

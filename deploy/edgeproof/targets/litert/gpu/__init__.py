@@ -62,6 +62,14 @@ GPU = Accelerator(
             merging.shield_padding,
         ),
         Fault(
+            "The delegate drops a pad of channels before an ADD, whatever the other term is",
+            merging.shield_padded_term,
+        ),
+        Fault(
+            "A constant that widens one channel to several is merged into a product's weights",
+            merging.widen_first,
+        ),
+        Fault(
             "An ADD is merged into the next reduction, which starts from one term alone",
             merging.shield_sum,
         ),

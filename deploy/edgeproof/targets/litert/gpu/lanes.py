@@ -67,7 +67,8 @@ def _whole_groups(b: Builder, x: Tensor, fill: float) -> Tensor:
 
 def _rewritten(b: Builder, x: Tensor) -> Tensor:
     """The same values, with zeros in the spare lanes."""
-    return cut(b, _whole_groups(b, x, 0), {len(x.shape) - 1: range(x.shape[-1])})
+    whole = _whole_groups(b, b.emit_reshape(x, (1, 1, *x.shape)[-4:]), 0)  # PAD needs four axes.
+    return b.emit_reshape(cut(b, whole, {3: range(x.shape[-1])}), x.shape)
 
 
 def fill_last_group(b: Builder, operator: Operator) -> None:

@@ -4,7 +4,8 @@ import numpy as np
 
 from edgeproof.targets.litert.builder import Builder
 from edgeproof.targets.litert.fusion import ACTIVATION, ACTIVATIONS
-from edgeproof.targets.litert.program import INT, Operator, Program, Tensor
+from edgeproof.targets.litert.lowerings.movement import tiled
+from edgeproof.targets.litert.program import FLOAT, INT, Operator, Program, Tensor
 
 
 def shield_padding(b: Builder, operator: Operator) -> None:
@@ -19,6 +20,34 @@ def shield_padding(b: Builder, operator: Operator) -> None:
         matters = operator.code == "AVERAGE_POOL_2D" or (is_conv and fill != 0)
     if matters:
         operator.inputs[0] = b.binary("MUL", operator.inputs[0], 1)
+
+
+def shield_padded_term(b: Builder, operator: Operator) -> None:
+    """Without its zeros, a term is still right beside one of the result's own shape."""
+    if operator.code != "ADD" or any(x.data is not None for x in operator.inputs):
+        return
+    for index in (0, 1):
+        x, other = operator.inputs[index], operator.inputs[1 - index]
+        pad = x.made_by("PAD", "PADV2")
+        if pad and pad.inputs[0].shape[:-1] == x.shape[:-1]:
+            is_whole = other.shape == x.shape and not other.made_by("PAD", "PADV2")
+            if pad.code == "PADV2" or not is_whole:
+                operator.inputs[index] = b.binary("MUL", x, 1)
+
+
+def widen_first(b: Builder, operator: Operator) -> None:
+    if operator.code not in ("ADD", "MUL"):
+        return
+    *_, channels = operator.output.shape or (1,)
+    if any(x.data is not None and x.size == channels > 1 for x in operator.inputs):
+        operator.inputs = [
+            tiled(b, x, {len(x.shape) - 1: channels}) if _has_one_channel(x) else x
+            for x in operator.inputs
+        ]
+
+
+def _has_one_channel(x: Tensor) -> bool:
+    return x.data is None and x.dtype == FLOAT and x.shape[-1:] == (1,)
 
 
 def _is_rectified(x: Tensor) -> bool:
