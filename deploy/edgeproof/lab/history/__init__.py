@@ -1,0 +1,1 @@
+"""Reports kept over time, and the page that draws them."""
