@@ -6,7 +6,7 @@ BIN := .venv/bin
 # CI must have them all.
 OPTIONAL := $(if $(filter true,$(CI)),,-)
 
-.PHONY: demo test lint lavapipe test-tools release-check
+.PHONY: demo test lint lavapipe test-tools release-check hardware-check
 
 demo: .venv/base-installed lavapipe
 	$(BIN)/edgeproof android configs/models/upscale.yaml
@@ -20,6 +20,10 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Offline, so it installs nothing: it takes .venv, or else a Python that has edgeproof.
+hardware-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/hardware_check.py
 
 release-check:
 	.ci/check-release python3.10 python3.13

@@ -1,4 +1,9 @@
+import json
+import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,3 +41,20 @@ def gpu_runner(tmp_path_factory):
         probe = runner.run(Job(model, [{"x": np.ones((1, 4), np.float32)}], folder))
         require(probe.delegation, "no usable Vulkan driver: run `make lavapipe`")
         yield runner
+
+
+@pytest.fixture(scope="session")
+def mediapipe():
+    """Call a function of support/in_mediapipe.py. What it last logged is in `log`."""
+    tests = Path(__file__).parent
+    packages = tests.parent / ".tools/litert/mediapipe"
+    require(packages.exists(), "no MediaPipe: run `make test-tools`")
+    environment = os.environ | {"PYTHONPATH": str(packages), "EGL_PLATFORM": "surfaceless"}
+
+    def call(*words):
+        command = [sys.executable, "-S", tests / "support/in_mediapipe.py", *words]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        call.log = done.stderr
+        return None if done.returncode else json.loads(done.stdout)
+
+    return call

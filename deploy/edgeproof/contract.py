@@ -115,6 +115,31 @@ class Variant:
     """Its inputs'. For a target that keeps sizes open, all the variants have one graph."""
 
 
+@dataclass(frozen=True)
+class Preprocessing:
+    """The converted model takes `(pixel - mean) / std`, for pixels from 0 to 255."""
+
+    channel_axis: int
+    channel_order: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    resize: str
+    """As in a profile, or `processor` for the model's own way."""
+    sizing: str
+    """The same in words."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """What ports stand for, by the names that they have in the converted model."""
+
+    pictures: dict[str, Preprocessing] = field(default_factory=dict)
+    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names along an output's last axis."""
+    processors: dict[str, str] = field(default_factory=dict)
+    """What makes an input of text or sound."""
+
+
 BUNDLE = "model.litertlm"
 
 
@@ -137,6 +162,7 @@ class Request:
     calibration: Iterable[Arrays] | None = field(default=None, compare=False)
     """The user's own samples as the prepared graph's inputs; can be read more than once."""
     generating: Generating | None = None
+    described: Description = field(default_factory=Description)
 
 
 @dataclass(frozen=True)
@@ -159,7 +185,7 @@ class Settings:
     def of(cls: type[S], request: Request) -> S:
         """Each field is the key of its name in the target's section, the device or the profile."""
         keys = {**dict(request.profile), **dict(request.device), **dict(request.deployment)}
-        keys["calibration"] = request.calibration
+        keys |= {"calibration": request.calibration, "described": request.described}
         return cls(**{key.name: keys[key.name] for key in fields(cls)})
 
 

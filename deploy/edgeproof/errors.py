@@ -21,10 +21,12 @@ class Finding:
     reason: str
     remedy: str = ""
 
+    @property
+    def subject(self) -> str:
+        return f'{self.operator} "{self.node}"' if self.node else self.operator
+
     def __str__(self) -> str:
-        return f'{self.operator} "{self.node}": {self.reason}' + (
-            f". {self.remedy}" if self.remedy else ""
-        )
+        return f"{self.subject}: {self.reason}" + (f". {self.remedy}" if self.remedy else "")
 
 
 class InputError(Exception):

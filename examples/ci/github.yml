@@ -52,7 +52,7 @@ jobs:
       - name: Check the gates
         run: |
           edgeproof run "$PROFILE" --target "$TARGET" --device "$DEVICE" --on "$PLACE" \
-            --strict --markdown | tee -a "$GITHUB_STEP_SUMMARY"
+            --strict --markdown --history history | tee -a "$GITHUB_STEP_SUMMARY"
 
       - if: github.event_name == 'pull_request'
         uses: actions/checkout@v5
@@ -66,7 +66,7 @@ jobs:
           test -f "base/$PROFILE" || exit 0 # A new model has nothing to be compared with.
           echo >>"$GITHUB_STEP_SUMMARY"
           edgeproof compare "base/$PROFILE" "$PROFILE" --target "$TARGET" --device "$DEVICE" \
-            --on "$PLACE" --strict | tee -a "$GITHUB_STEP_SUMMARY"
+            --on "$PLACE" --strict --out comparison | tee -a "$GITHUB_STEP_SUMMARY"
 
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v5
@@ -75,3 +75,39 @@ jobs:
           path: |
             out/**/report.*
             out/**/junit.xml
+            history/
+
+  lab:
+    needs: prove
+    if: ${{ !cancelled() && needs.prove.result != 'skipped' }}
+    runs-on: self-hosted
+    steps:
+      - uses: actions/checkout@v5 # It empties the folder.
+      - uses: actions/download-artifact@v5
+        with:
+          merge-multiple: true
+      - uses: actions/cache/restore@v4
+        with:
+          path: kept
+          key: edgeproof-${{ github.run_id }}
+          restore-keys: edgeproof-
+      - name: Compare the whole run with the last one on main
+        run: |
+          test -d kept/out || exit 0
+          rm -f out/junit.xml # It lists the jobs of only one runner.
+          edgeproof compare kept/out out | tee -a "$GITHUB_STEP_SUMMARY"
+      - name: Draw the trends
+        if: ${{ !cancelled() }}
+        run: |
+          mkdir -p kept && rm -rf kept/out out/junit.xml && cp -r out history kept/
+          edgeproof history kept/history --out history.html
+      - if: ${{ !cancelled() && github.event_name == 'push' }}
+        uses: actions/cache/save@v4
+        with:
+          path: kept
+          key: edgeproof-${{ github.run_id }}
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v5
+        with:
+          name: history
+          path: history.html

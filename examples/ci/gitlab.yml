@@ -16,11 +16,17 @@ workflow:
 
 prove:
   extends: .on-each-device
+  cache:
+    key: history-$DEVICE
+    paths: [history]
+    when: always
   script:
-    - edgeproof run models --target "$TARGET" --device "$DEVICE" --strict
+    - edgeproof run models --target "$TARGET" --device "$DEVICE" --strict --history history
+  after_script:
+    - edgeproof history history --out out/history.html
   artifacts:
     when: always
-    paths: [out/**/report.*]
+    paths: [out/**/report.*, out/*.html]
     reports:
       junit: out/junit.xml
 
@@ -28,12 +34,12 @@ compare:
   extends: .on-each-device
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-  variables:
-    PROFILE: models/upscale.yaml
   script:
     - git fetch --depth 1 origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
     - git worktree add --force --detach base FETCH_HEAD
-    - edgeproof compare "base/$PROFILE" "$PROFILE" --target "$TARGET" --device "$DEVICE" --strict | tee comparison.md
+    - edgeproof run base/models --target "$TARGET" --device "$DEVICE" --out before || true
+    - edgeproof run models --target "$TARGET" --device "$DEVICE" --out after || true
+    - edgeproof compare before after --strict | tee comparison.md
   artifacts:
     when: always
     paths: [comparison.md]

@@ -48,6 +48,8 @@ class Job:
     """Which one to run, in a model that has several."""
     loop: Loop | None = None
     """With it, `warmup` and `runs` count tokens."""
+    sustain_s: float = 0
+    """About how long the timed runs are to last, where the temperature is wanted meanwhile."""
 
     @property
     def is_profiled(self) -> bool:
@@ -98,6 +100,16 @@ class EnginePort:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """One part of a sustained run."""
+
+    end_s: float
+    p50_ms: float
+    temperature_c: float | None
+    """The hottest sensor's."""
+
+
+@dataclass(frozen=True)
 class Measurement:
     runtime: str
     """What ran the model and on what, in words."""
@@ -129,6 +141,9 @@ class Measurement:
     signatures: Mapping[str, Measurement] = field(default_factory=dict)
     """Each one's own, where several were run."""
     ports: Sequence[EnginePort] = ()
+    temperatures_c: Sequence[float] = ()
+    """Read at even steps during the timed runs."""
+    sustained: tuple[Stretch, ...] = ()
 
     def warned(self, warning: str) -> Measurement:
         return replace(self, warnings=(*self.warnings, warning))

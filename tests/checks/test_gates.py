@@ -3,13 +3,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgeproof.checks.gates import latency_checks, placement_checks, unchecked
+from edgeproof.checks.gates import device_checks, placement_checks, unchecked
 from edgeproof.contract import Placement
 from edgeproof.errors import InputError
 from edgeproof.profile.gates import Gates
 from edgeproof.profile.model import Deployment, Profile
 from edgeproof.samples.stream import Labels
-from edgeproof_runners.base import DeviceError, Timings
+from edgeproof_runners.base import DeviceError, Measurement, Timings
 from tests.support.gates import failed, judge
 
 RNG = np.random.default_rng(0)
@@ -227,8 +227,11 @@ def test_only_an_observed_placement_passes(evidence, nodes, status):
 def test_latency_needs_timings():
     gates = Gates(p50_ms=2, p99_ms=2)
     timings = Timings((1.0,) * 90 + (9.0,) * 10)
-    assert [c.status for c in latency_checks(timings, gates)] == ["passed", "failed"]
-    assert [c.status for c in latency_checks(None, gates)] == ["not checked"] * 2
+    assert [c.status for c in device_checks(Measurement("", (), timings), gates, "")] == [
+        "passed",
+        "failed",
+    ]
+    assert [c.status for c in device_checks(None, gates, "")] == ["not checked"] * 2
 
 
 def test_a_run_that_measures_nothing_lists_every_gate():

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from edgeproof.checks.gates import latency_checks
+from edgeproof.checks.gates import device_checks
 from edgeproof.profile.gates import Gates
 from edgeproof.samples.stream import Labels
-from edgeproof_runners.base import Timings
+from edgeproof_runners.base import Measurement, Timings
 from tests.support.gates import failed, judge
 
 ROW = np.float32([[1, 2, 3, 4]])
@@ -134,7 +134,9 @@ def test_lists_of_two_lengths_fail_where_no_box_reaches_the_threshold():
 
 
 def test_a_limit_itself_passes_and_each_percentile_is_its_own():
-    checks = latency_checks(Timings(tuple(range(101))), Gates(p50_ms=50, p90_ms=89, p99_ms=99))
+    checks = device_checks(
+        Measurement("", (), Timings(tuple(range(101)))), Gates(p50_ms=50, p90_ms=89, p99_ms=99), ""
+    )
     assert [(c.value, c.status) for c in checks] == [(50, "passed"), (90, "failed"), (99, "passed")]
     assert failed([ROW], [ROW], gates={"cosine": 1}) == set()
 

@@ -43,3 +43,6 @@ def test_the_github_steps_put_both_tables_in_the_job_summary(project):
     assert statuses("prove") == [0, 1]  # With no device, the strict comparison has no latency.
     cells = [row[0] for row in table_rows(Path("summary").read_text())]
     assert cells[:4] == ["Job", "net/cuda-cuda", "Scenario", "latency p50"]
+    assert statuses("lab") == statuses("lab") == [0, 0]  # The second has a run to compare with.
+    assert "net/cuda-cuda" in Path("summary").read_text().rpartition("Base: kept/out")[2]
+    assert Path("history.html").exists()

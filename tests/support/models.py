@@ -1,15 +1,14 @@
 """Tiny models written in ONNX's text syntax, and ONNX Runtime as the oracle."""
 
-import re
 import zlib
 
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnx import helper, numpy_helper
 
 from edgeproof.profile.model import Profile
 from edgeproof.sources.onnx.reader import load_source
+from edgeproof.sources.onnx.text import text_model
 from edgeproof.sources.prepare import prepare
 
 
@@ -29,18 +28,8 @@ def tiny_model(body, *, opset=21, weights=None, outputs=None, **inputs):
         return values if is_typed or values.dtype.kind != "f" else values.astype(np.float32)
 
     feeds = {name: array(given) for name, given in inputs.items()}
-    graph = onnx.parser.parse_graph(f"tiny () => () {{ {body} }}")
-    for name, value in feeds.items():
-        element = helper.np_dtype_to_tensor_dtype(value.dtype)
-        graph.input.append(helper.make_tensor_value_info(name, element, value.shape))
-    for name, given in (weights or {}).items():
-        graph.initializer.append(numpy_helper.from_array(array(given), name))
-    made = [name for node in graph.node for name in node.output]
-    for name in outputs or [name for name in made if re.fullmatch(r"y\d*", name)]:
-        graph.output.add(name=name)
-    opsets = [helper.make_opsetid("", opset)]
-    ir_version = max(helper.find_min_ir_version_for(opsets), 4)
-    return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version), feeds
+    constants = {name: array(given) for name, given in (weights or {}).items()}
+    return text_model(body, feeds, constants, outputs, opset), feeds
 
 
 def open_ort(model):

@@ -6,15 +6,17 @@ from typing import Literal
 
 import numpy as np
 
+from edgeproof.checks import power
 from edgeproof.checks.accuracy import BOX_GATES, MEASURES, OutputAccuracy
 from edgeproof.checks.limits import DEFAULTS, gates_of, grade_of
 from edgeproof.contract import Placement
 from edgeproof.profile.gates import Gates
 from edgeproof.profile.model import Deployment, Profile
 from edgeproof.profile.ports import lineage
-from edgeproof_runners.base import Timings
+from edgeproof_runners.base import Measurement
 
 Status = Literal["passed", "failed", "not checked"]
+_OF_THE_DEVICE = {"p50_ms", "p90_ms", "p99_ms", "sustained_p50_ms", "power_w", "energy_mj"}
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def unchecked(
     checks = [c for name, limits in gates.items() for c in _not_measured(name, limits, why)]
     if (limit := deployment.gates.fallback_nodes) is not None:
         checks.append(Check("fallback_nodes", "placement", limit=limit, detail=why))
-    return checks + latency_checks(None, deployment.gates, why)
+    return checks + device_checks(None, deployment.gates, why)
 
 
 def placement_checks(placement: Placement, gates: Gates) -> list[Check]:
@@ -128,11 +130,16 @@ def latency_summary(milliseconds: Sequence[float]) -> dict[str, float]:
     return {"min_ms": min(milliseconds), **percentiles}
 
 
-def latency_checks(timings: Timings | None, gates: Gates, why_not: str = "") -> list[Check]:
-    """`why_not` says why there are no timings that the gates are about."""
-    limits = gates.model_dump(include={"p50_ms", "p90_ms", "p99_ms"}, exclude_none=True)
+def device_checks(run: Measurement | None, gates: Gates, why_not: str) -> list[Check]:
+    """The gates on time and power. `why_not` says why there is no run that they are about."""
+    figures: dict[str, float | None] = {}
+    if run and run.timings and (times := run.timings.total_ms):
+        why_not = "the device does not report its power"
+        figures |= latency_summary(times) | {
+            "sustained_p50_ms": power.sustained_p50_ms(run.sustained),
+            "power_w": power.watts(run.state),
+            "energy_mj": power.energy_mj(run.state, times),
+        }
+    limits = gates.model_dump(include=_OF_THE_DEVICE, exclude_none=True)
     checks = [Check(gate, "latency", limit=limit, detail=why_not) for gate, limit in limits.items()]
-    if timings is None or not timings.total_ms:
-        return checks
-    summary = latency_summary(timings.total_ms)
-    return [decide(check, summary[check.gate]) for check in checks]
+    return [c if (value := figures.get(c.gate)) is None else decide(c, value) for c in checks]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from edgeproof_runners.sustained import Stretch
+from edgeproof_runners.base import Stretch
 
 
 def watts(state: Mapping[str, Any]) -> float | None:

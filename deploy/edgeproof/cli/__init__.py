@@ -12,9 +12,9 @@ from edgeproof.interrupts import interruptible
 
 COMMANDS = (
     *("android", "dla", "cuda"),
-    *("init", "inspect", "explain"),
-    *("run", "matrix", "compare"),
-    *("devices", "doctor", "build-runner", "schema"),
+    *("init", "inspect", "explain", "handoff"),
+    *("run", "matrix", "compare", "history"),
+    *("devices", "doctor", "qualify", "build-runner", "schema"),
 )
 
 

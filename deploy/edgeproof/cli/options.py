@@ -59,9 +59,10 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
+TARGETS = _choice("android", "dla", "cuda")
 target_option = click.option(
     "--target",
-    type=_choice("android", "dla", "cuda"),
+    type=TARGETS,
     help="The target, where the profile does not settle it.",
 )
 selection_options = _together(
@@ -70,7 +71,7 @@ selection_options = _together(
         "--target",
         "targets",
         multiple=True,
-        type=_choice("android", "dla", "cuda"),
+        type=TARGETS,
         help="Only this target. Can be repeated.",
     ),
     click.option(
@@ -100,7 +101,17 @@ keep_io_shapes_option = click.option(
 )
 
 
-def job_flags(out_help: str) -> Callable[[F], F]:
+def device_option(*, multiple: bool = False) -> Callable[[F], F]:
+    return click.option(
+        "--device",
+        multiple=multiple,
+        metavar="NAME",
+        shell_complete=_complete_device,
+        help="A built-in device profile, or the path of your own.",
+    )
+
+
+def job_flags(out_help: str, *, several_devices: bool = False) -> Callable[[F], F]:
     return _together(
         click.option(
             "--inputs",
@@ -123,12 +134,7 @@ def job_flags(out_help: str) -> Callable[[F], F]:
             type=_choice("fp32", "fp16", "int8", "auto"),
             help="auto finds the lowest that passes the gates.  [default: fp16]",
         ),
-        click.option(
-            "--device",
-            metavar="NAME",
-            shell_complete=_complete_device,
-            help="A built-in device profile, or the path of your own.",
-        ),
+        device_option(multiple=several_devices),
         on_option,
         click.option(
             "--out",

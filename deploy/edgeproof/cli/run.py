@@ -28,6 +28,9 @@ from edgeproof.cli import options
     help="Where conversions are kept.  [default: EDGEPROOF_CACHE, or the user's cache folder]",
 )
 @click.option("--no-cache", is_flag=True, help="Convert afresh, and keep nothing.")
+@click.option(
+    "--history", type=options.PATH, metavar="DIR", help="Also keep each report in this folder."
+)
 @click.option("--markdown", is_flag=True, help="Print the table in Markdown.")
 def command(
     paths: tuple[Path, ...],
@@ -35,6 +38,7 @@ def command(
     devices: tuple[str, ...],
     cache: Path | None,
     no_cache: bool,
+    history: Path | None,
     markdown: bool,
     **flags: Any,
 ) -> None:
@@ -44,6 +48,7 @@ def command(
     from edgeproof.cli.progress import say
     from edgeproof.lab import overview
     from edgeproof.lab.batch import run_all
+    from edgeproof.lab.history.store import History
     from edgeproof.lab.jobs import Selection
     from edgeproof.pipeline.cache import ConversionCache
     from edgeproof.pipeline.plan import Options
@@ -53,7 +58,8 @@ def command(
         None if no_cache else ConversionCache(cache or user_cache_path("edgeproof") / "conversions")
     )
     debug = click.get_current_context().meta.get("debug", False)
-    outcomes = run_all(Selection(paths, targets, devices), Options(**flags, debug=debug), kept)
+    selection, record = Selection(paths, targets, devices), History(history) if history else None
+    outcomes = run_all(selection, Options(**flags, debug=debug), kept, record)
     for message in overview.warnings(outcomes):
         say(f"warning: {message}", err=True)
     for message in overview.errors(outcomes):

@@ -4,24 +4,33 @@ import logging
 from collections import deque
 from collections.abc import Iterable
 from multiprocessing.connection import wait
+from pathlib import Path
 
-from edgeproof.lab import overview
+from edgeproof.lab import fleet, overview
+from edgeproof.lab.history.store import History
 from edgeproof.lab.jobs import Selection, find_jobs, passed_over
 from edgeproof.lab.worker import Outcome, Worker
 from edgeproof.pipeline.cache import ConversionCache
-from edgeproof.pipeline.folder import replace_overall, withdraw
+from edgeproof.pipeline.folder import replace_own, withdraw
 from edgeproof.pipeline.plan import DEFAULT_OUT, Options, Plan
+from edgeproof.report import html, junit
 from edgeproof.report.failure import Failure
+from edgeproof.report.storage import JUNIT
 
 log = logging.getLogger(__name__)
 
+OVERVIEW = "overview.html"
+
 
 def run_all(
-    selection: Selection, options: Options, cache: ConversionCache | None
+    selection: Selection,
+    options: Options,
+    cache: ConversionCache | None,
+    history: History | None = None,
 ) -> dict[str, Outcome]:
-    """Every job's outcome by its name. The folder above the jobs' gets one JUnit file for all."""
+    """Every job's outcome by its name. The folder above the jobs' gets a summary of all."""
     root = options.out or DEFAULT_OUT
-    replace_overall(root, None)
+    _summarize(root, None, None)
     plans, broken = find_jobs(selection, options)
     for line in passed_over(selection, [*plans, *broken]):
         log.warning("%s", line)
@@ -31,12 +40,20 @@ def run_all(
     for job in broken:
         job.withdraw(root)
         outcomes[job.name] = Failure.of(job.error, debug=options.debug)
-    outcomes |= _run_jobs(plans, cache)
-    replace_overall(root, overview.junit(outcomes))
+    outcomes |= _run_jobs(plans, cache, history)
+    page = fleet.to_page(outcomes, {plan.name for plan in plans})
+    _summarize(root, overview.junit(outcomes), page)
     return outcomes
 
 
-def _run_jobs(plans: Iterable[Plan], cache: ConversionCache | None) -> dict[str, Outcome]:
+def _summarize(root: Path, suites: bytes | None, page: bytes | None) -> None:
+    replace_own(root / JUNIT, suites, junit.is_ours)
+    replace_own(root / OVERVIEW, page, html.is_ours)
+
+
+def _run_jobs(
+    plans: Iterable[Plan], cache: ConversionCache | None, history: History | None
+) -> dict[str, Outcome]:
     queues: dict[str, deque[Plan]] = {}
     for plan in plans:
         queues.setdefault(_device(plan), deque()).append(plan)
@@ -52,6 +69,8 @@ def _run_jobs(plans: Iterable[Plan], cache: ConversionCache | None) -> dict[str,
                 if worker.connection in ready and (outcome := worker.outcome()):
                     outcomes[worker.plan.name] = outcome
                     working.pop(device).close()
+                    if history and not isinstance(outcome, Failure):
+                        history.add(outcome)
     finally:
         for worker in working.values():
             worker.interrupt()

@@ -1,13 +1,14 @@
 """Two sets of measurements as a table for a pull request."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
+from edgeproof.checks import power
 from edgeproof.checks.gates import Check
 from edgeproof.checks.generation.scores import DEFAULTS as TOKEN_DEFAULTS
 from edgeproof.checks.limits import DEFAULTS
@@ -25,8 +26,10 @@ from edgeproof.report import wording
 from edgeproof.report.model import Latency, Report
 from edgeproof.report.storage import read_report
 from edgeproof.report.text import amount, markdown, markdown_table, number, size
+from edgeproof.report.trends import in_unit
 
 _BLOCKS = 10
+_BUILT = (".engine", ".litertlm", ".npu.tflite")
 _ERRORS, _TOKEN_ERRORS = ("relative_l2", "mismatches"), ("kl_divergence", "word_error_rate")
 _FIRST_TOKEN_NOISE = 1.2  # It is the median of only five runs.
 # Rounding differs between two right conversions, so error must double, and be more than rounding.
@@ -55,6 +58,8 @@ class Row:
     growth: float = 0
     optional: bool = False
     """Whether a strict comparison passes without it, as not every runtime can measure it."""
+    job: str = ""
+    """Where a table covers several."""
 
 
 @dataclass(frozen=True)
@@ -69,17 +74,26 @@ class Comparison:
         return (strict and missing) or any(row.status == "fail" for row in self.rows)
 
     def markdown(self) -> str:
-        cells = [(row.scenario, row.base, row.new, row.change, row.status) for row in self.rows]
-        table = markdown_table(cells, ("Scenario", "Base", "New", "Change", "Status"))
+        cells = [(r.job, r.scenario, r.base, r.new, r.change, r.status) for r in self.rows]
+        header, first = ("Job", "Scenario", "Base", "New", "Change", "Status"), not cells[0][0]
+        table = markdown_table([row[first:] for row in cells], header[first:])
         heading = f"Base: {markdown(self.base)}. New: {markdown(self.new)}."
         return "\n\n".join([heading, table, *map(markdown, self.notes)])
 
 
 def side_of(name: str, report: Report, rounds_ms: Sequence[float]) -> Side:
-    # An engine stands for the graph that it was built from, so the two are not added up.
-    engines = [file for file in report.converted if file.name.endswith(".engine")]
-    total = sum(file.bytes for file in engines or report.converted)
-    return Side(name, total, report.placement, rounds_ms, report.peak_memory_bytes, report)
+    size = delivered_bytes(report)
+    return Side(name, size, report.placement, rounds_ms, report.peak_memory_bytes, report)
+
+
+def delivered_bytes(report: Report) -> int:
+    """A file that was built from the converted model stands for it, so they are not added up."""
+    built = [file for file in report.converted if file.name.endswith(_BUILT)]
+    return sum(file.bytes for file in built or report.converted)
+
+
+def worst_first(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: (get_args(Status).index(row.status), -row.growth))
 
 
 def compare_sides(base: Side, new: Side, limits: Thresholds, notes: Sequence[str]) -> Comparison:
@@ -91,14 +105,14 @@ def compare_sides(base: Side, new: Side, limits: Thresholds, notes: Sequence[str
         *_gates(base.report, new.report),
         *_placement(base.placement, new.placement),
         *_counts(base.report, new.report, limits),
+        *_power(base.report, new.report, limits),
         _growth("size", base.bytes, new.bytes, size, limits),
         _memory(base.peak_memory_bytes, new.peak_memory_bytes, limits),
     ]
-    rows.sort(key=lambda row: (get_args(Status).index(row.status), -row.growth))
     throttled = [side.name for side in (base, new) if side.report and side.report.throttled]
     notes = [*notes, *(f"The device was throttled for {name}." for name in throttled)]
     warnings = (line for side in (base, new) if side.report for line in side.report.warnings)
-    return Comparison(base.name, new.name, rows, [*notes, *dict.fromkeys(warnings)])
+    return Comparison(base.name, new.name, worst_first(rows), [*notes, *dict.fromkeys(warnings)])
 
 
 def compare_reports(base_path: Path, new_path: Path, limits: Thresholds) -> Comparison:
@@ -108,21 +122,33 @@ def compare_reports(base_path: Path, new_path: Path, limits: Thresholds) -> Comp
             f"{base_path} is a result for {base.target}, and {new_path} one for {new.target}\n"
             "  Compare two results of one target."
         )
+    return compare_saved((str(base_path), base), (str(new_path), new), limits)
+
+
+def compare_saved(
+    old: tuple[str, Report], own: tuple[str, Report], limits: Thresholds
+) -> Comparison:
+    """Each side is a name and a report."""
+    base, new = old[1], own[1]
     rounds = _as_rounds(base.latency, new.latency)
-    sides = side_of(str(base_path), base, rounds[0]), side_of(str(new_path), new, rounds[1])
+    sides = side_of(*old, rounds[0]), side_of(*own, rounds[1])
     notes = [f"The {what} differs: {a} against {b}." for what, a, b in _differences(base, new)]
     if rounds[0]:
         notes.append("These were timed apart, so the interval does not cover drift between them.")
     return compare_sides(sides[0], sides[1], limits, notes)
 
 
+def software(report: Report) -> dict[str, object]:
+    # Text is identity, such as a serial number or a driver. Numbers are readings.
+    identity = {f"device's {k}": v for k, v in report.state.items() if isinstance(v, str)}
+    versions = {f"version of {name}": version for name, version in report.versions.items()}
+    return {**identity, **versions}
+
+
 def _differences(base: Report, new: Report) -> Iterator[tuple[str, object, object]]:
     def setting(report: Report) -> dict[str, object]:
-        # Text is identity, such as a serial number or a driver. Numbers are readings.
-        identity = {f"device's {k}": v for k, v in report.state.items() if isinstance(v, str)}
-        versions = {f"version of {name}": version for name, version in report.versions.items()}
-        where = {"device": report.device, "place": report.on}
-        return {**where, "runtime": report.runtime, **identity, **versions}
+        where = {"device": report.device, "place": report.on, "runtime": report.runtime}
+        return {**where, **software(report)}
 
     before, after = setting(base), setting(new)
     for key in before:
@@ -130,7 +156,7 @@ def _differences(base: Report, new: Report) -> Iterator[tuple[str, object, objec
             yield key, before[key], after[key]
 
 
-def _percent(growth: float) -> str:
+def percent(growth: float) -> str:
     return f"{growth * 100:+.1f} %" if math.isfinite(growth) else "unbounded"
 
 
@@ -144,11 +170,9 @@ def _latency(
     if not base or not new:
         return _unchecked(scenario, "no real latency was measured")
     change = paired_change(base, new)
-    interval = (
-        f"{CONFIDENCE * 100:.0f} % interval {_percent(change.low)} to {_percent(change.high)}"
-    )
+    interval = f"{CONFIDENCE * 100:.0f} % interval {percent(change.low)} to {percent(change.high)}"
     a, b = (f"{number(float(np.median(side)))} ms" for side in (base, new))
-    text = f"{_percent(change.estimate)} ({interval})"
+    text = f"{percent(change.estimate)} ({interval})"
     return Row(scenario, a, b, text, change.status(limits), change.estimate)
 
 
@@ -157,7 +181,7 @@ def _growth(
 ) -> Row:
     change = exact_change(base, new)
     status = change.status(limits)
-    return Row(scenario, show(base), show(new), _percent(change.estimate), status, change.estimate)
+    return Row(scenario, show(base), show(new), percent(change.estimate), status, change.estimate)
 
 
 def _counts(base: Report | None, new: Report | None, limits: Thresholds) -> Iterator[Row]:
@@ -169,6 +193,25 @@ def _counts(base: Report | None, new: Report | None, limits: Thresholds) -> Iter
     if (a := base.cost and base.cost.after) and (b := new.cost and new.cost.after):
         yield _growth("products", a.products, b.products, amount, limits)
         yield _growth("bytes written", a.activation_bytes, b.activation_bytes, size, limits)
+
+
+def _power(base: Report | None, new: Report | None, limits: Thresholds) -> Iterator[Row]:
+    """And the latency once the device is hot."""
+
+    def figures(report: Report) -> dict[tuple[str, str], float | None]:
+        times = report.latency.samples_ms if report.latency else ()
+        return {
+            ("power", "W"): power.watts(report.state),
+            ("energy", "mJ"): power.energy_mj(report.state, times),
+            ("sustained p50", "ms"): power.sustained_p50_ms(report.sustained),
+        }
+
+    pairs = zip(figures(base).items(), figures(new).values()) if base and new else ()
+    for ((scenario, unit), a), b in pairs:
+        if a and b:
+            yield _growth(scenario, a, b, in_unit(unit), limits)
+        elif a:
+            yield _unchecked(scenario, "the new side did not measure it")
 
 
 def _memory(base: int | None, new: int | None, limits: Thresholds) -> Row:
@@ -221,7 +264,7 @@ def _accuracy(base: Report | None, new: Report | None) -> Iterator[Row]:
         for key in (key for key in _TOKEN_ERRORS if key in before and key in after):
             yield _error(key, before[key], after[key], TOKEN_DEFAULTS["fp16"][key])
         if (a := before.get("first_token_ms")) and (b := after.get("first_token_ms")):
-            growth = _percent(exact_change(a, b).estimate)
+            growth = percent(exact_change(a, b).estimate)
             status: Status = "warn" if b > a * _FIRST_TOKEN_NOISE else "pass"
             yield Row("first token", f"{number(a)} ms", f"{number(b)} ms", growth, status)
     elif base and new and base.accuracy and new.accuracy:
@@ -239,7 +282,7 @@ def _error(scenario: str, a: float, b: float, limit: float) -> Row:
     status: Status = "pass"
     if max(a, b) > max(_ERROR_FLOOR * limit, _ERROR_GROWTH * min(a, b)):
         status = "warn" if b > a else "better"
-    return Row(scenario, number(a), number(b), _percent(exact_change(a, b).estimate), status)
+    return Row(scenario, number(a), number(b), percent(exact_change(a, b).estimate), status)
 
 
 def _gates(base: Report | None, new: Report | None) -> Iterator[Row]:

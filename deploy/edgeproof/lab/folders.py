@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from edgeproof.errors import InputError
+from edgeproof.errors import InputError, plural
 from edgeproof.lab.comparison import Comparison, Row, compare_saved, worst_first
 from edgeproof.lab.statistics import Status, Thresholds
 from edgeproof.report import junit
 from edgeproof.report.model import Report
 from edgeproof.report.storage import JSON, JUNIT, read_report
-from edgeproof.report.text import plural
 
 Results = Mapping[str, Report | str]
 """By the job's folder: its report, or why it has none."""

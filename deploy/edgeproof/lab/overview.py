@@ -24,21 +24,21 @@ def status(outcome: Report | Failure) -> str:
 
 
 def rows(outcomes: Outcomes) -> list[tuple[str, ...]]:
-    return [(name, status(x), *_cells(x)) for name, x in _worst_first(outcomes)]
+    return [(name, status(x), *_cells(x)) for name, x in worst_first(outcomes)]
 
 
 def errors(outcomes: Outcomes) -> list[str]:
-    failures = {name: x for name, x in _worst_first(outcomes) if isinstance(x, Failure)}
+    failures = {name: x for name, x in worst_first(outcomes) if isinstance(x, Failure)}
     return [f"{printable(name)}: {failure.message}" for name, failure in failures.items()]
 
 
 def warnings(outcomes: Outcomes) -> list[str]:
-    reports = {name: x for name, x in _worst_first(outcomes) if isinstance(x, Report)}
+    reports = {name: x for name, x in worst_first(outcomes) if isinstance(x, Report)}
     return [printable(f"{name}: {line}") for name, x in reports.items() for line in x.warnings]
 
 
 def tally(outcomes: Outcomes) -> str:
-    counts = Counter(status(x) for _, x in _worst_first(outcomes))
+    counts = Counter(status(x) for _, x in worst_first(outcomes))
     return f"{plural(len(outcomes), 'job')}: {', '.join(f'{n} {s}' for s, n in counts.items())}"
 
 
@@ -49,7 +49,7 @@ def junit(outcomes: Outcomes) -> bytes:
     )
 
 
-def _worst_first(outcomes: Outcomes) -> list[tuple[str, Report | Failure]]:
+def worst_first(outcomes: Outcomes) -> list[tuple[str, Report | Failure]]:
     """The same order whichever device finished first."""
     return sorted(outcomes.items(), key=lambda job: (-exit_status(job[1]), job[0]))
 
@@ -58,11 +58,15 @@ def _cells(outcome: Report | Failure) -> tuple[str, ...]:
     if isinstance(outcome, Failure):
         return "", "", "", "", outcome.message.partition("\n")[0]
     placed = outcome.placement
-    failed = [wording.gate_name(check) for check in outcome.checks if check.status == "failed"]
     return (
         outcome.precision,
         f"{placed.fallback_nodes} off, {placed.evidence}" if wording.is_known(placed) else "",
         number(outcome.latency.p50_ms) if outcome.latency else "",
         "given" if "converted" in outcome.settings else "cached" if outcome.cached else "new",
-        ", ".join(failed[:3]) or wording.tally(outcome),
+        trouble(outcome),
     )
+
+
+def trouble(report: Report) -> str:
+    failed = [wording.gate_name(check) for check in report.checks if check.status == "failed"]
+    return ", ".join(failed[:3]) or wording.tally(report)

@@ -97,16 +97,23 @@ class _File:
 
 
 def compare_live(
-    base: Path, new: Path, target: TargetName | None, options: Options, limits: Thresholds
+    base: Path,
+    new: Path,
+    target: TargetName | None,
+    options: Options,
+    limits: Thresholds,
+    devices: Sequence[str] = (),
 ) -> Comparison:
-    """Each side's own results go to OUT/base and OUT/new."""
-    plans = _plans(base, new, target, options)
+    """Each side's own results go to OUT/base and OUT/new. Two `devices` are one for each side."""
+    plans = _plans(base, new, target, options, devices)
     with ExitStack() as stack:
         folders = [stack.enter_context(output_folder(plan.out)) for plan in plans]
         models = [
             (_File if ready.is_ready(plan.path) else _Model)(plan, folder, name)
             for plan, folder, name in zip(plans, folders, (base, new))
         ]
+        for model in models if len(devices) == 2 else ():
+            model.name += f" on {model.plan.request.device.name}"
         for folder in folders:
             folder.protect([file for model in models for file in model.inputs])
             folder.check_replaceable()
@@ -117,7 +124,7 @@ def compare_live(
         sides = [
             model.side(result, times) for model, result, times in zip(models, measured, rounds)
         ]
-    note = f"Run by {measured[1].runtime}"
+    note = f"Run by {' and by '.join(dict.fromkeys(run.runtime for run in measured))}"
     note += f", in {len(rounds[0])} alternating rounds." if timed else "."
     note += " The device was throttled in some of them." if throttled else ""
     return compare_sides(sides[0], sides[1], limits, [note])
@@ -151,7 +158,9 @@ def _alternate(
     return rounds, throttled
 
 
-def _plans(base: Path, new: Path, target: TargetName | None, options: Options) -> list[Plan]:
+def _plans(
+    base: Path, new: Path, target: TargetName | None, options: Options, devices: Sequence[str]
+) -> list[Plan]:
     root = options.out or DEFAULT_OUT / "compare"
     for label in ("base", "new"):
         withdraw(root / label, "the comparison did not start")
@@ -159,11 +168,12 @@ def _plans(base: Path, new: Path, target: TargetName | None, options: Options) -
         raise InputError("compare needs a settled precision: find it with --precision auto first")
     if ready.is_tflite(base) or ready.is_tflite(new):
         target = target or "android"
+    first, second = (devices[0], devices[-1]) if devices else (options.device,) * 2
     plans = [
-        _plan(path, other, target, replace(options, out=root / label))
-        for label, path, other in (("base", base, new), ("new", new, base))
+        _plan(path, other, target, replace(options, out=root / label, device=device))
+        for label, path, other, device in (("base", base, new, first), ("new", new, base, second))
     ]
-    a, b = ((plan.target, plan.place, plan.request.device) for plan in plans)
+    a, b = ((x.target, x.place, first != second or x.request.device) for x in plans)
     if a != b:
         raise InputError(
             f"{base} and {new} name different targets or devices, but must run on one\n"

@@ -29,7 +29,7 @@ _LIBRARIES = (
     "onnxruntime",
     "pillow",
 )
-_MEASURING = {"device", "gates", "warmup", "runs"}
+_MEASURING = {"device", "gates", "warmup", "runs", "sustain_s"}
 _MANIFEST = "manifest.json"
 
 
@@ -109,6 +109,10 @@ def _key(stages: Stages) -> str:
             "deployment": request.deployment.model_dump(exclude=_MEASURING),
             "device": request.device,
             "samples": [stages.samples.is_random, dict(stages.samples.shapes)],
+            "described": [
+                stages.samples.labels and stages.samples.labels.class_names,
+                [file.suffix for file in stages.samples.files[:1]],
+            ],
             "calibrates": stages.calibration is not None,
         }
     )

@@ -4,23 +4,39 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from edgeproof.contract import Request, Target
 from edgeproof.pipeline.plan import Plan
+from edgeproof.profile.base import Place
 from edgeproof.profile.device import Device
 from edgeproof.profile.nvidia import Ssh
 from edgeproof.targets import load_target
 from edgeproof_runners.base import DeviceError, Runner
+from edgeproof_runners.sustained import Sustaining
 
 
 @contextmanager
 def open_runners(*plans: Plan) -> Iterator[list[Runner]]:
-    """A runner for each plan, all on the first one's device."""
-    first = plans[0]
-    device, target = first.request.device, load_target(first.target)
+    """A runner for each plan. Plans that ask labgrid for the same tags share one place."""
     with ExitStack() as stack:
-        if first.place == "device" and device.labgrid:
-            device = stack.enter_context(_reserved(device, needs_adb=first.target == "android"))
-        requests = (replace(plan.request, device=device) for plan in plans)
-        yield [stack.enter_context(target.runner(request, first.place)) for request in requests]
+        lent: dict[str, Device] = {}
+        runners = []
+        for plan in plans:
+            device = plan.request.device
+            if plan.place == "device" and device.labgrid:
+                if (key := device.labgrid.model_dump_json()) not in lent:
+                    needs_adb = plan.target == "android"
+                    lent[key] = stack.enter_context(_reserved(device, needs_adb=needs_adb))
+                device = device.model_copy(update={"adb": lent[key].adb, "ssh": lent[key].ssh})
+            request = replace(plan.request, device=device)
+            runners.append(
+                stack.enter_context(_runner(load_target(plan.target), request, plan.place))
+            )
+        yield runners
+
+
+def _runner(target: Target, request: Request, place: Place) -> Runner:
+    runner, seconds = target.runner(request, place), request.deployment.sustain_s
+    return Sustaining(runner, seconds) if seconds and place != "host" else runner
 
 
 @contextmanager

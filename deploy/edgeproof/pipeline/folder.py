@@ -8,7 +8,7 @@ last of them, and lists our files with their hashes. From the start of a run unt
 import glob
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,6 @@ from edgeproof.errors import InputError
 from edgeproof.graph.printer import RECORDS
 from edgeproof.pipeline.claim import claimed, write_whole
 from edgeproof.pipeline.plan import DEFAULT_OUT, Options
-from edgeproof.report.junit import is_ours
 from edgeproof.report.model import File, LayerError, Report, Unfinished
 from edgeproof.report.storage import HTML, JSON, JUNIT, peek, read_report, render, to_json
 
@@ -160,15 +159,15 @@ def add_layers(folder: Path, layers: Iterable[LayerError]) -> None:
                 write_whole(work, name, content)
 
 
-def replace_overall(root: Path, junit: bytes | None) -> None:
-    """Write or remove the JUnit file of a batch of jobs."""
-    with claimed(root) as work:
-        if (root / JUNIT).exists() and not is_ours(root / JUNIT):
-            raise _foreign(root / JUNIT)
-        if junit:
-            write_whole(work, JUNIT, junit)
+def replace_own(path: Path, content: bytes | None, is_ours: Callable[[Path], bool]) -> None:
+    """Write or remove a file that covers many jobs."""
+    with claimed(path.parent) as work:
+        if path.exists() and not is_ours(path):
+            raise _foreign(path)
+        if content:
+            write_whole(work, path.name, content)
         else:
-            (root / JUNIT).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
 
 def _earlier_files(folder: Path) -> tuple[File, ...]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeproof.checks.gates import Check, latency_checks, unchecked
+from edgeproof.checks.gates import Check, device_checks, unchecked
 from edgeproof.checks.generation import replies, scores
 from edgeproof.checks.generation.bundle import Exchange, bundle_checks
 from edgeproof.checks.limits import grade_of
@@ -195,7 +195,7 @@ class Generation(Stages):
         checks += [
             *self._tensor_gates(),
             *self.placement_checks(placement),
-            *latency_checks(measurement.timings if on_device else None, gates, why_not),
+            *device_checks(measurement if on_device else None, gates, why_not),
             *scores.speed_checks(speeds if on_device else {}, gates),
         ]
         checks += scores.unmeasured(gates, checks, "it needs sound files as the samples", why_not)

@@ -46,6 +46,9 @@ class Renaming:
         """For encoding samples under the new names."""
         return [replace(port, renamed=self.inputs.get(port.name, "")) for port in inputs]
 
+    def marked_outputs(self, outputs: Iterable[Port]) -> list[Port]:
+        return [replace(port, renamed=self.outputs.get(port.name, "")) for port in outputs]
+
     def request(self, request: Request) -> Request:
         inputs = _keyed(request.profile.inputs, self.inputs)
         return replace(request, profile=request.profile.model_copy(update={"inputs": inputs}))

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
 from itertools import islice
+from typing import Any
 
 from edgeproof.checks.gates import Check, latency_summary, unchecked
 from edgeproof.checks.generation.scores import unmeasured
 from edgeproof.contract import Artifact, PlacedNode, Placement, Signature
+from edgeproof.pipeline.describing import first_sample
 from edgeproof.pipeline.stages import Evidence, Stages
 from edgeproof.report.model import (
     File,
@@ -25,6 +27,7 @@ from edgeproof.version import __version__
 from edgeproof_runners.base import Timings
 
 _MOST_PICTURES = 4
+_TOOLCHAIN: dict[str, Any] = {"litert": True, "tensorrt": True, "npu": {"soc"}}
 _LIBRARIES = ("numpy", "onnx", "onnxruntime", "ai_edge_litert", "tensorrt", "tensorrt_rtx")
 
 
@@ -52,6 +55,8 @@ def make_report(stages: Stages, artifact: Artifact, evidence: Evidence | None) -
         outputs=artifact.outputs,
         signatures=tuple(_signature(x, evidence) for x in artifact.signatures),
         engine_ports=artifact.engine_ports,
+        described=stages.describe(artifact.inputs, artifact.outputs),
+        toolchain=plan.request.device.model_dump(mode="json", include=_TOOLCHAIN),
         notes=artifact.notes,
         cost=artifact.cost,
         guards=artifact.guards,
@@ -121,6 +126,7 @@ def _with_evidence(
         placement=evidence.placement,
         mispredicted=_mispredicted(artifact.placement, evidence.placement),
         latency=latency and replace(latency, layers_ms=stages.target.layer_times(artifact, run)),
+        sustained=run.sustained,
         kernels=run.kernels,
         software_time=_summary(run.software_timings),
         baselines={name: ms for name, t in run.baselines.items() if (ms := _summary(t))},
@@ -129,6 +135,7 @@ def _with_evidence(
         state=dict(run.state),
         throttled=run.throttled,
         warnings=(*report.warnings, *run.warnings),
+        sample="" if evidence.generated else first_sample(stages.samples, artifact),
         pictures=tuple(islice(_pictures(stages, artifact, evidence), _MOST_PICTURES)),
     )
 

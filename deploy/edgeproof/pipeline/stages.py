@@ -13,7 +13,7 @@ from typing import Any
 
 from edgeproof.checks.accuracy import OutputAccuracy, decoded, measure_accuracy
 from edgeproof.checks.export import export_checks
-from edgeproof.checks.gates import Check, accuracy_checks, latency_checks, placement_checks
+from edgeproof.checks.gates import Check, accuracy_checks, device_checks, placement_checks
 from edgeproof.checks.generation.scores import unmeasured
 from edgeproof.checks.limits import grade_of
 from edgeproof.checks.pixels import as_seen, ruined_inputs
@@ -21,10 +21,11 @@ from edgeproof.checks.placement import implied_checks
 from edgeproof.checks.reference import Reference
 from edgeproof.checks.ties import TieBreaker, choices_of
 from edgeproof.checks.traits import Traits
-from edgeproof.contract import Artifact, Placement, Request
+from edgeproof.contract import Artifact, Description, Placement, Request
 from edgeproof.errors import Finding, InputError, plural
 from edgeproof.graph.ir import Graph
 from edgeproof.graph.ports import Port, encoded, omitted
+from edgeproof.pipeline.describing import describe
 from edgeproof.pipeline.devices import open_runners
 from edgeproof.pipeline.plan import Plan, where
 from edgeproof.pipeline.ready import adopt
@@ -123,7 +124,8 @@ class Stages:
         log.info("Converting for %s in %s", self.plan.target, self.request.deployment.precision)
         folder.mkdir(parents=True, exist_ok=True)
         renaming = Renaming.of(graph, self.profile)
-        request = self._with_kept_nodes(graph)
+        ports = renaming.marked(graph.input_ports), renaming.marked_outputs(graph.output_ports)
+        request = replace(self._with_kept_nodes(graph), described=self.describe(*ports))
         artifact = renaming.artifact(self._converted(graph, request, renaming, folder))
         converted = {node.source for node in artifact.placement.nodes}
         gone = without_effect(self.request.deployment.keep_high, converted)
@@ -134,6 +136,9 @@ class Stages:
     ) -> Artifact:
         request = replace(renaming.request(request), calibration=self.calibrating(graph, renaming))
         return self.target.convert(renaming.graph(graph), request, folder)
+
+    def describe(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> Description:
+        return describe(self.source, self.profile, self.samples, (inputs, outputs))
 
     def calibrating(self, graph: Graph, renaming: Renaming) -> Samples | None:
         ports = renaming.marked(graph.input_ports)
@@ -258,7 +263,6 @@ class Stages:
         placement = self.target.observe(artifact, measurement)
         on_device = self.plan.place == "device"
         why_not = "the runtime gave no real latency" if on_device else "it needs the device"
-        timings = measurement.timings if on_device else None
         # An output that is empty by its shape has no values that could go unchecked.
         vacuous = {("values", name) for name in omitted(artifact.outputs)}
         gated = accuracy_checks(accuracy, self.profile, deployment)
@@ -267,7 +271,7 @@ class Stages:
             *export_checks(self.source, self.reference, seen, expected),
             *(check for check in gated if (check.gate, check.output) not in vacuous),
             *self.placement_checks(placement),
-            *latency_checks(timings, deployment.gates, why_not=why_not),
+            *device_checks(measurement if on_device else None, deployment.gates, why_not),
             *unmeasured(deployment.gates, (), _NO_TOKENS, _NO_TOKENS),
         )
         is_known = artifact.ranges_measured and not self.profile.calibration

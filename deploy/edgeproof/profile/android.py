@@ -1,12 +1,14 @@
 """What a device profile says about an Android phone."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, StringConstraints
 
 from edgeproof.profile.base import Section
 
 RELEASE = r"^\d+\.\d+\.\d+$"
+
+Operator = Annotated[str, StringConstraints(strip_whitespace=True, to_upper=True)]
 
 
 class LiteRt(Section):
@@ -14,8 +16,22 @@ class LiteRt(Section):
 
     version: str | None = Field(default=None, pattern=RELEASE)
     """The version to measure on the phone, 2.1.6 or later. The default is this host's."""
+    classic: bool = False
+    """Whether the app uses the Interpreter API, whose GPU delegate takes less."""
+    opengl: bool = False
+    """Whether that delegate must also run on OpenGL, where a phone has no OpenCL."""
     native_prelu: bool = True
     """Whether its GPU delegate takes PRELU."""
+    takes: tuple[Operator, ...] = ()
+    """Operators that the device's GPU takes, though our rules say that it does not."""
+    refuses: tuple[Operator, ...] = ()
+    """Those that it turns down. They are written in another way, where there is one."""
+    miscomputes: tuple[Operator, ...] = ()
+    """Those that it gets wrong. Where there is no other way, the conversion says so."""
+
+    @property
+    def is_classic(self) -> bool:
+        return self.classic or self.opengl
 
 
 class Adb(Section):

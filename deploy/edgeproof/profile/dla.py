@@ -47,3 +47,5 @@ class Dla(Section):
     """Operators that only some of NVIDIA's documents list for it. They count as GPU work."""
     confirmed: tuple[Unconfirmed, ...] = ()
     """Those that you have seen on your board's DLA. They count as DLA work, and stay whole."""
+    avoid: tuple[str, ...] = ()
+    """ONNX operators that your board's DLA turns down or gets wrong."""

@@ -69,3 +69,9 @@ class Gates(AccuracyGates):
     """The longest latency at the 90th percentile."""
     p99_ms: PositiveFloat | None = None
     """The longest latency at the 99th percentile."""
+    sustained_p50_ms: PositiveFloat | None = None
+    """The longest median latency in any thirtieth of the run that `sustain_s` asks for."""
+    power_w: PositiveFloat | None = None
+    """The most that the board may draw on average, while the model is timed."""
+    energy_mj: PositiveFloat | None = None
+    """The most energy for one inference: that power times the mean latency."""

@@ -58,6 +58,8 @@ class Deployment(Section):
     """Untimed runs before the timed ones."""
     runs: Runs = 100
     """Timed runs, on the first sample."""
+    sustain_s: Annotated[float, Field(gt=0, le=1800)] | None = None
+    """After those, run for this many seconds with no pause, to see what heat does."""
 
     @property
     def weight_type(self) -> Weights | None:
@@ -67,6 +69,12 @@ class Deployment(Section):
     def _one_weight_type(self) -> "Deployment":
         if self.int8_weights and self.weight_type != "int8":
             raise ValueError(f"int8_weights contradicts weights: {self.weights}. Keep one")
+        return self
+
+    @model_validator(mode="after")
+    def _sustained_if_gated(self) -> "Deployment":
+        if self.gates.sustained_p50_ms and not self.sustain_s:
+            raise ValueError("the gate sustained_p50_ms needs sustain_s, such as sustain_s: 300")
         return self
 
 

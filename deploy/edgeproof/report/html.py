@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from edgeproof.report import charts, cost, guards, text, wording
+from edgeproof.report import charts, cost, guards, text, trends, wording
 from edgeproof.report.model import Report
 
 _environment = Environment(
@@ -17,8 +17,18 @@ _environment = Environment(
     finalize=lambda value: value if isinstance(value, Markup) else text.printable(value),
 )
 _environment.globals |= {"charts": charts, "cost": cost, "guards": guards, "wording": wording}
+_environment.globals["trends"] = trends
 _environment.filters |= {"number": text.number, "size": text.size}
 
 
 def to_html(report: Report) -> bytes:
-    return _environment.get_template("report.html").render(report=report).encode()
+    return render_page("report.html", report=report)
+
+
+def render_page(name: str, **values: object) -> bytes:
+    return _environment.get_template(name).render(values).encode()
+
+
+def is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="edgeproof">' in file.read(200)

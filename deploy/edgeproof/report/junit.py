@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, ParseError, SubElement, indent, parse, tostring
 
 from edgeproof.checks.gates import Check
 from edgeproof.report import wording
@@ -59,3 +59,13 @@ def _message(check: Check) -> str:
     measured = "" if check.value is None else f"measured {number(check.value)}"
     wanted = "" if check.limit is None else f"must be {wording.limit(check)}"
     return "; ".join(filter(None, (measured, wanted, check.detail)))
+
+
+def errors_by_job(path: Path) -> dict[str, str]:
+    """Each job that a run's file lists, and why it did not finish. Empty with no such file."""
+    try:
+        suites = parse(path).getroot() if is_ours(path) else ()
+    except (OSError, ParseError):
+        return {}
+    errors = {suite.get("name", ""): suite.find("*/error") for suite in suites}
+    return {name: "" if x is None else x.get("message", "error") for name, x in errors.items()}

@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from edgeproof.checks.accuracy import OutputAccuracy
 from edgeproof.checks.gates import Check
-from edgeproof.contract import Guard, PlacedNode, Placement
+from edgeproof.contract import Description, Guard, PlacedNode, Placement
 from edgeproof.errors import Finding
 from edgeproof.graph.cost import Costs
 from edgeproof.graph.ports import Port
 from edgeproof.profile.base import Place, Precision, TargetName
-from edgeproof_runners.base import EnginePort, Values
+from edgeproof_runners.base import EnginePort, Stretch, Values
 
 FORMAT = 1
 
@@ -133,6 +133,8 @@ class Report:
     on: Place | None
     """Where the checks ran; null if none did."""
     created: str
+    commit: str = ""
+    """In a history, the commit of the checkout that holds the profile."""
     checks: tuple[Check, ...]
     source: tuple[File, ...]
     converted: tuple[File, ...]
@@ -151,6 +153,9 @@ class Report:
     """Where there are several. The report's other figures are then those of the last."""
     engine_ports: tuple[EnginePort, ...] = ()
     """The inputs and outputs as TensorRT's engine has them, or would be built to."""
+    described: Description = field(default_factory=Description)
+    toolchain: dict[str, Any] = field(default_factory=dict)
+    """The device profile's `litert`, `tensorrt` and `npu.soc`."""
     notes: tuple[Finding, ...] = ()
     runtime: str = ""
     values: Values = "measured"
@@ -166,6 +171,8 @@ class Report:
     """With `generate`, in place of `accuracy`. A run of `latency` is then one token."""
     peak_memory_bytes: int | None = None
     latency: Latency | None = None
+    sustained: tuple[Stretch, ...] = ()
+    """The run that `sustain_s` asks for, in order."""
     software_time: Latency | None = None
     """Times from a software GPU or an emulator. They are no latency, and no gate reads them."""
     baselines: dict[str, Latency] = field(default_factory=dict)
@@ -183,6 +190,8 @@ class Report:
     """The nodes that were observed elsewhere than predicted."""
     layers: tuple[LayerError, ...] = ()
     pictures: tuple[Picture, ...] = ()
+    sample: str = ""
+    """The first one as the converted model takes it, for `handoff`: an .npz in base64."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,6 +53,10 @@ def _facts(report: Report, folder: Path) -> Iterator[tuple[str, str]]:
         yield "Ran on", report.runtime
         yield "Against", f"{report.reference}; {report.samples.description}"
         yield "Latency", wording.latency(report.latency) if report.latency else "not measured here"
+    if report.sustained:
+        yield "Sustained", wording.sustained(report.sustained)
+    if drawn := wording.power_drawn(report):
+        yield "Power", drawn
     if report.generated:
         yield "Tokens", wording.token_scores(report.generated.scores)
         for reply in report.generated.replies[:1]:

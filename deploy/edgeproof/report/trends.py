@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from edgeproof.report.text import number
-from edgeproof_runners.sustained import Stretch
+from edgeproof_runners.base import Stretch
 
 _HEADROOM = 1.12
 

@@ -1,17 +1,19 @@
 """The sentences that the terminal, the page and the JUnit file share."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os.path import commonprefix
 from pathlib import Path
 
+from edgeproof.checks import power
 from edgeproof.checks.gates import Check, Status
 from edgeproof.contract import PlacedNode, Placement
 from edgeproof.errors import Finding, plural
 from edgeproof.graph.ports import Port, Shape
 from edgeproof.report.model import Latency, Reply, Report, SignatureResult
 from edgeproof.report.text import number, size
+from edgeproof_runners.base import Stretch
 from edgeproof_runners.nvidia.binding import TYPE_NAMES
 
 _WORST_FIRST: tuple[Status, ...] = ("failed", "not checked", "passed")
@@ -82,6 +84,20 @@ def latency(times: Latency) -> str:
     return f"{text} ms over {plural(len(times.samples_ms), 'run')}" + "".join(
         f"; {name} {number(ms)} ms" for name, ms in apart.items() if ms is not None
     )
+
+
+def sustained(stretches: Sequence[Stretch]) -> str:
+    first, worst = stretches[0], max(stretch.p50_ms for stretch in stretches)
+    hottest = max((stretch.temperature_c or 0 for stretch in stretches), default=0)
+    return (
+        f"p50 {number(first.p50_ms)} ms at first and {number(worst)} ms at worst, "
+        f"over {number(stretches[-1].end_s)} s" + f"; up to {number(hottest)} °C" * bool(hottest)
+    )
+
+
+def power_drawn(report: Report) -> str:
+    energy = power.energy_mj(report.state, report.latency.samples_ms if report.latency else ())
+    return f"{number(power.watts(report.state))} W, {number(energy)} mJ an inference" * bool(energy)
 
 
 def software_time(times: Latency) -> str:
@@ -218,7 +234,7 @@ def _grouped(findings: Iterable[Finding]) -> list[Remark]:
     nodes: dict[str, list[str]] = {}
     for finding in dict.fromkeys(findings):
         text = ". ".join(filter(None, (finding.reason, finding.remedy)))
-        nodes.setdefault(text, []).append(f'{finding.operator} "{finding.node}"')
+        nodes.setdefault(text, []).append(finding.subject)
     return [Remark(text, tuple(names)) for text, names in nodes.items()]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -81,3 +82,14 @@ def read_test_data(folder: Path, inputs: Mapping[str, Declared]) -> Arrays:
                 f"{path.name} is not an ONNX tensor ({error}). Save it with onnx.save_tensor."
             ) from error
     return sample
+
+
+def to_npz(arrays: Arrays) -> bytes:
+    """np.savez takes names as keywords, so it cannot store "file", and it stamps the time."""
+    with io.BytesIO() as packed:
+        with zipfile.ZipFile(packed, "w") as archive:
+            for name, array in arrays.items():
+                np.save(member := io.BytesIO(), array)
+                entry = zipfile.ZipInfo(f"{name}.npy")
+                archive.writestr(entry, member.getvalue(), zipfile.ZIP_DEFLATED, compresslevel=1)
+        return packed.getvalue()

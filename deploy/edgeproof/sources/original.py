@@ -23,6 +23,8 @@ class Processor:
     """
     options: Mapping[str, Any] = field(default_factory=dict)
     """For pictures, the keys of a profile's `inputs` that say the same."""
+    summary: str = ""
+    """Its class and its settings, for whoever must do the same in an app."""
     sampling_rate: int = 0
     longest: int | None = None
     """The most tokens that the model takes."""
@@ -37,4 +39,5 @@ class Original:
     examples: Arrays
     is_half: bool
     """Whether it computes in 16 bits, where two faithful runtimes differ by more."""
+    classes: tuple[str, ...] = ()
     processors: Mapping[Medium, Processor] = field(default_factory=dict)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import logging
 import re
+import threading
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from edgeproof_runners.adb.client import Phone
+from edgeproof_runners.base import DeviceError
 
 _log = logging.getLogger(__name__)
-_POLL_S = 5
+_POLL_S, _READINGS = 5, 30
 _SENSOR = r"mValue=(-?[\d.]+), mType=(-?\d+),.*?mName=([^,}]+)"
 _NOT_DEGREES = ("6", "7", "8")  # The battery's voltage, current and charge.
 
@@ -75,3 +80,25 @@ def caveats(before: Health, after: Health) -> list[str]:
 def _integer(label: str, dump: str) -> int | None:
     found = re.search(rf"^\s*{label}: (-?\d+)", dump, re.M)
     return int(found[1]) if found else None
+
+
+@contextmanager
+def watched(phone: Phone, seconds: float) -> Iterator[list[float]]:
+    """The hottest sensor's temperatures during a run of about so long. With 0, none are read."""
+    found: list[float] = []
+    done = threading.Event()
+
+    def watch() -> None:
+        with suppress(DeviceError):  # The run itself tells of a lost phone.
+            while seconds and not done.wait(min(seconds / _READINGS, _POLL_S)):
+                health = read(phone)
+                found.extend(
+                    filter(None, [max(health.temperatures_c.values(), default=health.battery_c)])
+                )
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(watch)
+        try:
+            yield found
+        finally:
+            done.set()

@@ -23,6 +23,7 @@ _log = logging.getLogger(__name__)
 
 # The CPU can be far slower than the GPU, and only its median is wanted.
 _BASELINE_WARMUP, _BASELINE_RUNS = 2, 10
+_THROTTLING = 4
 _NO_PLACEMENT = "This build of LiteRT does not say where the nodes ran, so placement is predicted."
 
 
@@ -64,6 +65,8 @@ class AdbRunner:
             }
             space.install(job.model, "model.tflite")
             space.send(samples, job.loop)
+            if job.sustain_s:
+                return self._sustain(space, job)
             measurement = self._measure(space, job, samples)
             if (
                 measurement.timings
@@ -108,6 +111,16 @@ class AdbRunner:
         )
         simulator = self._simulator(result, on_gpu)
         return _without_latency(measurement, simulator) if simulator else measurement
+
+    def _sustain(self, space: Workspace, job: Job) -> Measurement:
+        """A phone that throttles can take several times as long as was planned."""
+        patient = replace(space, extra_s=_THROTTLING * job.sustain_s)
+        with health.watched(self._phone, job.sustain_s) as temperatures:
+            try:
+                result = self._execute(patient, self.accelerator, job, samples=0)
+            except GpuRefused:
+                result = self._execute(patient, "cpu", job, samples=0)
+        return Measurement("", (), result.timings, temperatures_c=temperatures)
 
     def _execute(
         self, space: Workspace, accelerator: str, job: Job, samples: int, *, profiled: bool = False

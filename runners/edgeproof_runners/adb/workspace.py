@@ -85,6 +85,8 @@ class Workspace:
     uploads: PurePosixPath
     folder: PurePosixPath
     scratch: Path
+    extra_s: float = 0
+    """What a run may take beyond the phone's usual limit."""
 
     def install(self, local: Path, name: str) -> str:
         """Link a file into the folder, uploading it unless the phone holds it. Gives its hash."""
@@ -111,7 +113,7 @@ class Workspace:
     def execute(
         self, arguments: Sequence[object], call: Sequence[str] = (), *, profiled: bool = False
     ) -> Result:
-        limit_s = math.ceil(self.phone.timeout_s)
+        limit_s = math.ceil(self.phone.timeout_s + self.extra_s)
         program = quote("./runner", *arguments, limit_s, *call)
         start = f"{quote('cd', self.folder)} && rm -f result.json outputs.bin"
         paths = 'LD_LIBRARY_PATH=. ADSP_LIBRARY_PATH="$PWD"'  # The second is for a Hexagon NPU.

@@ -98,7 +98,7 @@ class JetsonRunner:
         layers = copies.with_real_names(
             self._read(trtexec.LAYERS, job.scratch), short, is_json=True
         )
-        timings, others = None, {}
+        timings, others, readings = None, {}, ""
         if job.runs:
             timings, readings = self._time(job, recipe, samples[0])
             timings = replace(timings, compile_ms=built.compile_ms)
@@ -121,6 +121,7 @@ class JetsonRunner:
             throttled=tegra.is_throttled(state),
             files=recipe.delivered(built.engine) if recipe else (),
             other_timings=others,
+            temperatures_c=tegra.temperatures_c(readings),
             ports=recipe.ports if recipe else (),
         )
 

@@ -111,6 +111,7 @@ def measure(job: Job, options: Options, module: str) -> Measurement:
             layer_info = execution.layer_info()
             memory = built.engine.stat().st_size + execution.scratch_bytes()
     nodes, dla = recipe.model.nodes if recipe else (), options.dla_core is not None
+    log = job.scratch / "tegrastats.log"
     return Measurement(
         f"{library.name} on {state['gpu']}" + f", DLA core {options.dla_core}" * dla,
         outputs,
@@ -119,6 +120,7 @@ def measure(job: Job, options: Options, module: str) -> Measurement:
         memory,
         state=state | {"engine_reused": built.compile_ms is None},
         throttled=tegra.is_throttled(state),
+        temperatures_c=tegra.temperatures_c(log.read_text()) if log.exists() else (),
         warnings=tuple(dict.fromkeys(warnings)),
         files=recipe.delivered(built.engine) if recipe else (),
         other_timings=others,

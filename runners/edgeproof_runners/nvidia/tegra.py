@@ -33,8 +33,8 @@ def readings(tegrastats: str) -> dict[str, Any]:
     lines = tegrastats.split("\n")[:-1]  # The last may be cut short.
     busy = [line for line in lines if _is_busy(line)] or lines
     state: dict[str, Any] = {}
-    if temperatures := re.findall(r"\w+@(\d+(?:\.\d+)?)C", tegrastats):
-        state["temperature_c"] = max(map(float, temperatures))
+    if temperatures := temperatures_c(tegrastats):
+        state["temperature_c"] = max(temperatures)
     if watts := [power for power in map(_watts, busy) if power]:
         state |= {"power_w": round(fmean(watts), 2), "peak_power_w": max(watts)}
     for engine, _, mhz in _ENGINE.findall("\n".join(busy)):
@@ -69,3 +69,9 @@ def _watts(line: str) -> float:
     # NX, Nano and Thor have one rail for the whole. On AGX, VIN_SYS_5V0 includes the memory's.
     parts = (mw for name, mw in rails.items() if not name.startswith("VDDQ"))
     return rails.get("VDD_IN", rails.get("VIN", sum(parts))) / 1000
+
+
+def temperatures_c(tegrastats: str) -> list[float]:
+    """The hottest sensor's at each reading."""
+    lines = (re.findall(r"\w+@(\d+(?:\.\d+)?)C", line) for line in tegrastats.split("\n")[:-1])
+    return [max(map(float, found)) for found in lines if found]

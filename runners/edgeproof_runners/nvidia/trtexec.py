@@ -67,9 +67,11 @@ def short_names(recipe: Recipe) -> dict[str, str]:
     return {} if fits else copies.short_names(listed)
 
 
-def build_flags(recipe: Recipe) -> list[str]:
-    options, short = recipe.options, short_names(recipe)
-    flags = [f"--onnx=model/{recipe.model.files[0].name}", f"--saveEngine={ENGINE}", "--noTF32"]
+def build_flags(
+    recipe: Recipe, folder: str = "model/", short: Mapping[str, str] | None = None
+) -> list[str]:
+    options, short = recipe.options, short_names(recipe) if short is None else short
+    flags = [f"--onnx={folder}{recipe.model.files[0].name}", f"--saveEngine={ENGINE}", "--noTF32"]
     flags += ["--verbose", "--profilingVerbosity=detailed", f"--timingCacheFile={TIMINGS}"]
     flags += ["--buildOnly" if recipe.release < (8, 6) else "--skipInference"]
     flags += [f"--{flag.lower()}" for flag in recipe.flags]
@@ -121,12 +123,16 @@ def plugin_flags(libraries: Sequence[Path], version: Release) -> list[str]:
 
 
 def run_flags(
-    sample: Arrays, inputs: Sequence[Binding], dla_core: int | None, version: Release
+    sample: Arrays,
+    inputs: Sequence[Binding],
+    dla_core: int | None,
+    version: Release,
+    folder: str = "",
 ) -> list[str]:
     """To run the engine on the files that `input_file` names."""
     flags = [f"--loadEngine={ENGINE}"]
     if inputs:
-        files = {binding.name: input_file(index) for index, binding in enumerate(inputs)}
+        files = {binding.name: folder + input_file(index) for index, binding in enumerate(inputs)}
         flags += [f"--loadInputs={_pairs(files)}"]
     if shapes := {b.name: sample[b.name].shape for b in inputs if None in b.dims}:
         flags += [f"--shapes={_shapes(shapes)}"]

@@ -124,9 +124,9 @@ class Jetson:
         write_tools(sshd.tools)
         self.set()
 
-    def set(self, version=100300, dla_cores=2, gpu="Orin", fault=None):
+    def set(self, version=100300, dla_cores=2, gpu="Orin", fault=None, **dla):
         board = {"version": version, "dla_cores": dla_cores, "gpu": gpu, "fault": fault}
-        self._file.write_text(json.dumps(board))
+        self._file.write_text(json.dumps(board | {"dla": dla}))
 
     def address(self, **changes):
         return Address("jetson", **{"config": self.sshd.config, "folder": str(self.work)} | changes)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from pathlib import PurePath
 
+from edgeproof.errors import plural
 from edgeproof.lab.comparison import percent
 from edgeproof.lab.history.steps import Step, find_steps
 from edgeproof.lab.history.store import Point
 from edgeproof.lab.statistics import Thresholds, exact_change
 from edgeproof.report.html import render_page
-from edgeproof.report.text import number, plural, size
+from edgeproof.report.text import number, size
 from edgeproof.report.trends import Mark, Trend, in_unit, trend
 
 _EVENTS_LISTED, _WARNINGS_LISTED = 4, 5

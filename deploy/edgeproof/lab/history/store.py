@@ -72,6 +72,7 @@ _POINT = TypeAdapter(Point)
 def _figures(report: Report) -> Mapping[str, float | None]:
     metrics = [output.metrics for output in report.accuracy]
     errors = [m[key].value for m in metrics for key in ("relative_l2", "mismatches") if key in m]
+    errors += [report.generated.scores["kl_divergence"]] if report.generated else []
     latency, placement = report.latency, report.placement
     return {
         "latency": latency.p50_ms if latency else None,
@@ -96,7 +97,7 @@ class History:
             raise InputError(f"{folder} cannot be written to\n  Give --history another folder.")
 
     def add(self, report: Report) -> None:
-        report = replace(report, commit=_commit(Path(report.job).parent), pictures=())
+        report = replace(report, commit=_commit(Path(report.job).parent), pictures=(), sample="")
         point = Point.of(report, self._batch)
         summary = _POINT.dump_python(point) | {"time": point.time.isoformat()}
         first = json.dumps(json.loads(json.dumps(summary), parse_constant=str)).encode()

@@ -73,6 +73,8 @@ class Accelerator:
     operator_faults: Sequence[OperatorFault] = ()
     program_faults: Sequence[ProgramFault] = ()
     int8_faults: Sequence[OperatorFault] = ()
+    last_faults: Sequence[OperatorFault] = ()
+    """For what the other workarounds have written too, and for weights that stay floats."""
     node_savings: Sequence[NodeSaving] = ()
     operator_savings: Sequence[OperatorSaving] = ()
     """For models whose weights and activations stay in floating point."""
@@ -83,8 +85,15 @@ class Accelerator:
     takes_a_front: bool = False
     """Whether it can take one subgraph of a model whose others have sizes that depend on data."""
 
+    avoids: Callable[[Operator], bool] = lambda _: False
+    """Which operators to write in another way, where there is one."""
+    takes: frozenset[str] = frozenset()
+    """The operators that a device was seen to take against the rules."""
+    miscomputes: frozenset[str] = frozenset()
+
     def broken_rule(self, operator: Operator) -> Rule | None:
-        return next((rule for rule in self.rules if rule.breaks(operator)), None)
+        rules = (x for x in self.rules if x.whole_model or operator.code not in self.takes)
+        return next((rule for rule in rules if rule.breaks(operator)), None)
 
 
 def save_kernels(program: Program, accelerator: Accelerator) -> None:

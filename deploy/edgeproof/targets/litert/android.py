@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgeproof.contract import Artifact, Placement, Request, Signature, Variant
-from edgeproof.errors import InputError
+from edgeproof.errors import Finding, InputError
 from edgeproof.profile.base import Place
-from edgeproof.targets.litert.settings import LiteRtSettings
+from edgeproof.targets.litert.settings import CLASSIC, LiteRtSettings
 from edgeproof_runners.base import Measurement, Runner
 
 if TYPE_CHECKING:
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from edgeproof.targets.litert.accelerator import Accelerator
 
 DEFAULT_DEVICE = "android"
+_OTHER_DELEGATE = Finding(
+    "",
+    "model",
+    "its placement is predicted for the classic delegate, but the checks run on CompiledModel's",
+    "The instrumented test from `edgeproof handoff` checks it on the classic one.",
+)
 
 
 def keeps_dynamic(request: Request, *, has_samples: bool) -> bool:
@@ -74,13 +80,20 @@ def _convert(variants: Sequence[Variant], settings: LiteRtSettings, folder: Path
         artifact = npu.convert(variants[0].graph, settings, settings.npu, folder)
         only = Signature(variants[0].name, artifact.inputs, artifact.outputs, artifact.placement)
         return replace(artifact, signatures=(only,))
-    return convert_variants(variants, settings, _gpu(settings), folder)
+    artifact = convert_variants(variants, settings, _gpu(settings), folder)
+    notes = [_OTHER_DELEGATE] if settings.litert.is_classic else []
+    return replace(artifact, notes=(*artifact.notes, *notes))
 
 
 def _gpu(settings: LiteRtSettings) -> Accelerator:
-    from edgeproof.targets.litert.gpu import GPU
+    from edgeproof.targets.litert.gpu.devices import gpu_of
 
-    return replace(GPU, lacks=frozenset(() if settings.litert.native_prelu else {"PRelu"}))
+    if settings.litert.is_classic and (settings.generate or settings.accumulate == "fp32"):
+        raise InputError(
+            "`generate` and `accumulate: fp32` need LiteRT's CompiledModel API, "
+            "and this device has the classic delegate"
+        )
+    return gpu_of(settings.litert)
 
 
 def runner(request: Request, place: Place) -> Runner:
@@ -111,4 +124,6 @@ def observe(artifact: Artifact, measurement: Measurement) -> Placement:
     delegation = measurement.delegation
     if artifact.placement.accelerator == "NPU" and artifact.placement.nodes:
         return artifact.placement  # The compiler's. A runner fails if a partition falls back.
+    if artifact.placement.accelerator == CLASSIC:
+        return artifact.placement  # The runners load the other delegate.
     return observed(artifact.placement, delegation) if delegation else artifact.placement

@@ -25,11 +25,13 @@ from edgeproof.targets.litert.guards import with_needed_guards
 from edgeproof.targets.litert.half_weights import store_halves
 from edgeproof.targets.litert.interface import as_written, check_ports, lowered
 from edgeproof.targets.litert.large_weights import within_buffers
+from edgeproof.targets.litert.metadata import Metadata
 from edgeproof.targets.litert.packed_weights import Packer
 from edgeproof.targets.litert.placement import predicted
 from edgeproof.targets.litert.program import Program, listing
 from edgeproof.targets.litert.quantize import Rounded, quantize
 from edgeproof.targets.litert.settings import LiteRtSettings
+from edgeproof.targets.litert.substitutes import substitute
 from edgeproof.targets.litert.tail import split_off_front
 from edgeproof.targets.litert.writer import SIGNATURE, write_signatures
 from edgeproof_runners.base import Arrays
@@ -133,10 +135,13 @@ class Converter:
             fuse(part)
             if not self._has_int8 and not self._packed:
                 save_kernels(part, accelerator)
+            substitute(part, accelerator.avoids)
             work_around(part, accelerator.operator_faults, accelerator.program_faults)
+            substitute(part, accelerator.avoids)
         record("fused", listing(program))
         notes += self._store_weights(program, settings, known)
         record("written", listing(program))
+        notes += _miscomputed(program, accelerator)
         return Lowered(graph, program, notes, guards)
 
     def _store_weights(
@@ -154,6 +159,8 @@ class Converter:
             notes = quantize(
                 program, replace(settings, keep_high=kept), known, self._folder, self._rounded
             )
+        for part in program.with_subgraphs():
+            work_around(part, self._accelerator.last_faults)
         if self._accelerator.takes_a_front:
             split_off_front(program)
         if program.front:
@@ -164,7 +171,9 @@ class Converter:
 
     def write(self, parts: Mapping[str, Lowered]) -> Artifact:
         path = self._folder / "model.tflite"
-        write_signatures({name: part.program for name, part in parts.items()}, path)
+        programs = {name: part.program for name, part in parts.items()}
+        metadata = Metadata.of(next(iter(programs.values())), self._settings.described)
+        write_signatures(programs, path, metadata)
         signatures = tuple(
             Signature(
                 name,
@@ -185,6 +194,18 @@ class Converter:
             guards=tuple(parts[last.name].guards),
             signatures=signatures,
         )
+
+
+def _miscomputed(program: Program, accelerator: Accelerator) -> list[Finding]:
+    operators = (op for part in program.with_subgraphs() for op in part.operators)
+    origins = {op.code: op.origin for op in operators if op.code in accelerator.miscomputes}
+    return [
+        origin.finding(
+            f"it needs {code}, which this device got wrong in `qualify`",
+            "Trust the model only after a run on the device.",
+        )
+        for code, origin in origins.items()
+    ]
 
 
 def _narrowed_types(graph: Graph, declared: Container[tuple[Origin, object]]) -> list[Finding]:

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from edgeproof.contract import Settings
+from edgeproof.contract import Description, Settings
 from edgeproof.profile.android import Adb, LiteRt
 from edgeproof.profile.base import Weights
 from edgeproof.profile.generation import Generate
 from edgeproof.profile.npu import Npu
+
+CLASSIC = "classic GPU"
+"""What placements call the Interpreter API's delegate."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class LiteRtSettings(Settings):
     accumulate: Literal["fp16", "fp32"]
     guards: Literal["needed", "always"]
     generate: Generate | None
+    described: Description
     litert: LiteRt
     adb: Adb
     npu: Npu | None

@@ -15,6 +15,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgeproof.graph.weights import Written
+from edgeproof.targets.litert.metadata import NAME, Metadata
 from edgeproof.targets.litert.program import (
     DYNAMIC,
     Operator,
@@ -47,9 +48,13 @@ def write(program: Program, path: Path) -> None:
     write_signatures({SIGNATURE: program}, path)
 
 
-def write_signatures(programs: Mapping[str, Program], path: Path) -> None:
+def write_signatures(
+    programs: Mapping[str, Program], path: Path, metadata: Metadata | None = None
+) -> None:
     """A weight is written once, however many of them read it."""
     model = _Model(programs)
+    if metadata:
+        model.root.metadata.append(model.entry(NAME, metadata.buffer))
     structure = model.pack()
     root = schema.Model.GetRootAs(structure)
     with path.open("wb") as file:
@@ -67,6 +72,8 @@ def write_signatures(programs: Mapping[str, Program], path: Path) -> None:
             file.write(_bytes(tensor).data)
         file.seek(0)
         file.write(structure)
+    if metadata:
+        metadata.append_files(path)
 
 
 def _size(tensor: Tensor) -> int:
@@ -145,9 +152,11 @@ class _Model:
 
     def _oldest_runtime(self) -> Any:
         major, minor = oldest_runtime(o for program in self.programs for o in program.operators)
-        text = f"{major}.{minor}.0".encode().ljust(16, b"\0")
-        self.buffers.append(_InlineBuffer(data=np.frombuffer(text, np.uint8)))
-        return schema.MetadataT(name="min_runtime_version", buffer=len(self.buffers) - 1)
+        return self.entry("min_runtime_version", f"{major}.{minor}.0".encode().ljust(16, b"\0"))
+
+    def entry(self, name: str, content: bytes) -> Any:
+        self.buffers.append(_InlineBuffer(data=np.frombuffer(content, np.uint8)))
+        return schema.MetadataT(name=name, buffer=len(self.buffers) - 1)
 
     def _subgraph(self, program: Program) -> Any:
         names = tensor_names(program)

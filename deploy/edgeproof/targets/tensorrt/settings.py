@@ -43,7 +43,10 @@ class DlaSettings(TensorRtSettings):
         return self.dla.model_copy(update={"lone_reshapes": True}) if is_early else self.dla
 
     @property
-    def leaves_out_islands(self) -> bool:
+    def places_layers(self) -> bool:
         """Before 8.6, trtexec cannot be told where a layer is to run."""
-        can_be_told = self.tensorrt.release >= (8, 6)
-        return can_be_told and self.engine.gpu_fallback and self.dla.reformat_products > 0
+        return self.tensorrt.release >= (8, 6) and self.engine.gpu_fallback
+
+    @property
+    def leaves_out_islands(self) -> bool:
+        return self.places_layers and self.dla.reformat_products > 0

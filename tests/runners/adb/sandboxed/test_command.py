@@ -15,6 +15,7 @@ from edgeproof.cli import main
 from edgeproof_runners import litert
 from edgeproof_runners.adb import health
 from tests.support.models import tiny_model
+from tests.support.probes import only_probes
 
 CONVOLUTION = tiny_model(
     "c = Conv(x, w) y = PRelu(c, slope)",
@@ -188,3 +189,13 @@ def test_a_job_waits_its_turn_and_a_killed_one_frees_the_phone(phone, tmp_path, 
             waiter.communicate()
     assert ended.exists()
     assert (waiter.returncode, first.verdict, second.verdict) == (0, None, "passed")
+
+
+def test_qualify_runs_its_probes_on_the_phone_and_outlives_a_crash(phone, tmp_path, monkeypatch):
+    only_probes(monkeypatch, "android", "Xor|Tanh|run time bias")
+    Project(tmp_path, phone)
+    words = ["qualify", "android", "--device", f"{tmp_path}/phone.yaml", "--out", f"{tmp_path}/q"]
+    result = CliRunner().invoke(main, words)
+    assert result.exit_code == 0, result.output
+    probes = json.loads((tmp_path / "q/qualify.json").read_text())["probes"]
+    assert [x["observed_off"] for x in probes] == [[], [], ["BITWISE_XOR"], [], None]

@@ -70,6 +70,7 @@ class Engine:
     dla: bool = False
     ranges: dict = field(default_factory=dict)
     profiles: list = field(default_factory=list)
+    refused: set = field(default_factory=set)
 
     @classmethod
     def parse(cls, path, major):
@@ -89,6 +90,14 @@ class Engine:
         nodes = [(node.name, node.op_type) for node in graph.node]
         ports = [list(map(tensor, values)) for values in (graph.input, graph.output)]
         return cls(model.SerializeToString(), nodes, *ports)
+
+    def refuse(self, refuses=(), conv_kernel=32):
+        import onnx
+
+        for node in onnx.load_from_string(self.model).graph.node:
+            kernel = [n for a in node.attribute if a.name == "kernel_shape" for n in a.ints]
+            if node.op_type in refuses or max(kernel, default=1) > conv_kernel:
+                self.refused.add(node.name)
 
     def unknown(self):
         return [(i, *node) for i, node in enumerate(self.nodes) if node[1] in UNKNOWN_OPERATORS]
@@ -110,7 +119,10 @@ class Engine:
         return [tensor.written(result) for tensor, result in zip(self.outputs, results)]
 
     def _runs(self):
-        for on_dla, run in groupby(self.nodes, lambda n: self.dla and n[1] in DLA_OPERATORS):
+        def is_taken(node):
+            return self.dla and node[1] in DLA_OPERATORS and node[0] not in self.refused
+
+        for on_dla, run in groupby(self.nodes, is_taken):
             names = [name for name, _ in run]
             yield on_dla, f"{{ForeignNode[{names[0]}...{names[-1]}]}}", names
 

@@ -85,6 +85,7 @@ def build(flags):
     if int(flags.get("useDLACore", -1)) >= BOARD["dla_cores"]:
         fail(f"Cannot create DLA engine, {flags['useDLACore']} not available")
     engine.dla = "useDLACore" in flags
+    engine.refuse(**BOARD.get("dla", {}))
     for own in map(as_flags, re.split(r"--profile=\d+", "\n".join(sys.argv[2:]))):
         bounds = [shapes(own.get(f"{bound}Shapes", "")) for bound in ("min", "opt", "max")]
         engine.ranges = {name: [bound[name] for bound in bounds] for name in bounds[0]}
@@ -111,8 +112,9 @@ def build(flags):
         if severity != "V" or "verbose" in flags:
             say(severity, f"[TRT] {message}")
     write(flags["saveEngine"], pickle.dumps(engine))
-    cache = Path(flags["timingCacheFile"])
-    write(cache, (cache.read_text() if cache.exists() else "") + "+")
+    if "timingCacheFile" in flags:
+        cache = Path(flags["timingCacheFile"])
+        write(cache, (cache.read_text() if cache.exists() else "") + "+")
 
 
 def read_inputs(engine, flags):

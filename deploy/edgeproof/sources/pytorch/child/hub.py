@@ -122,12 +122,20 @@ def from_hub(name: ModelName, trust_remote_code: bool) -> Pretrained:
         identity=None if is_own_code else repr(identity),
         untrained=missing,
         origin=f"{type(model).__name__}{commit}",
+        classes=_classes(model.config),
         where=where,
         options=options,
     )
     pretrained.processors = _processors(pretrained)
     pretrained.files = tuple(folder / file for file in _SETTINGS if (folder / file).is_file())
     return pretrained
+
+
+def _classes(config: Any) -> tuple[str, ...]:
+    """A model that names none has LABEL_0 and so on."""
+    known = getattr(config, "id2label", None) or {}
+    names = tuple(str(known.get(index, index)) for index in range(len(known)))
+    return () if "LABEL_0" in names else names
 
 
 def _versions() -> list[str]:

@@ -33,6 +33,7 @@ class Loaded:
     untrained: Collection[str] = ()
     """Weights that its files lacked, and that are therefore random."""
     origin: str = ""
+    classes: tuple[str, ...] = ()
     processors: Mapping[str, Any] = field(default_factory=dict)
 
     def program(self, profile: Profile) -> Program:

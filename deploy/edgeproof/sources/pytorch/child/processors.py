@@ -14,6 +14,7 @@ from edgeproof_runners.base import Arrays
 _SENTENCE = "A quick brown fox jumps over the lazy dog."
 _EXAMPLE_TOKENS, _EXAMPLE_SECONDS = 24, 2
 _EXAMPLE_PICTURE = (480, 640, 3)
+_TOLD = ("size", "crop_size", "crop_pct", "resample", "interpolation", "sampling_rate")
 
 
 @dataclass
@@ -40,7 +41,21 @@ class Preprocessing:
 
     def facts(self) -> dict[str, Any]:
         """The fields of a Processor."""
-        return {"inputs": tuple(sorted(self.example(), key=lambda name: "mask" in name))}
+        own = getattr(self.part, "data_config", None) or vars(self.part)
+        settings = ", ".join(f"{key} {_plain(own[key])}" for key in _TOLD if own.get(key))
+        return {
+            "inputs": tuple(sorted(self.example(), key=lambda name: "mask" in name)),
+            "summary": type(self.part).__name__ + f" ({settings})" * bool(settings),
+        }
+
+
+def _plain(setting: Any) -> object:
+    sizes = getattr(setting, "__dataclass_fields__", None)
+    return (
+        {k: x for k, x in vars(setting).items() if x}
+        if sizes
+        else getattr(setting, "name", setting)
+    )
 
 
 class Text(Preprocessing):

@@ -80,6 +80,7 @@ class Server:
             "description": f"{self._loaded.origin or 'the source model'} "
             f"in PyTorch {torch.__version__} on the CPU",
             "examples": program.examples,
+            "classes": self._loaded.classes,
             "is_half": any(t.dtype in (torch.float16, torch.bfloat16) for t in tensors),
         }
         return key, original, self._loaded.files

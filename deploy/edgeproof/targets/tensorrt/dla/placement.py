@@ -13,6 +13,7 @@ from edgeproof.graph.ir import Graph, Node, Origin, Value
 from edgeproof.profile.dla import Dla
 from edgeproof.targets.tensorrt.dla.reconstructions import reconstructs
 from edgeproof.targets.tensorrt.dla.rules import (
+    AVOIDED,
     SHUFFLES,
     Objection,
     constant_layers,
@@ -93,9 +94,11 @@ def predict(
     return Placement("predicted", "DLA", placed, fallback, len(candidates))
 
 
-def on_islands(placement: Placement) -> list[str]:
+def kept_on_gpu(placement: Placement) -> list[str]:
     """The nodes that a builder must be told to keep off the DLA."""
-    return [node.name for node in placement.nodes if node.reason == _ISLAND.reason]
+    return [
+        node.name for node in placement.nodes if node.reason in (_ISLAND.reason, AVOIDED.reason)
+    ]
 
 
 def with_constant_layers(placement: Placement, graph: Graph) -> Placement:

@@ -50,6 +50,9 @@ class Objection:
     """The layer itself runs on the DLA, but only between reshapes on the GPU."""
 
 
+AVOIDED = Objection(
+    "the device's profile keeps this operator off its DLA", "Train with another operator."
+)
 Objections = Iterator[Objection]
 
 
@@ -134,7 +137,9 @@ def _objections(node: Node, dla: Dla) -> Objections:
 
 
 def _operator(node: Node, dla: Dla) -> Objections:
-    if node.op in QDQ:
+    if node.op in dla.avoid:
+        yield AVOIDED
+    elif node.op in QDQ:
         yield Objection(
             "the DLA takes no Q/DQ nodes",
             "Use --precision int8, which turns them into the scales that it does take.",

@@ -11,7 +11,7 @@ from edgeproof.graph.ir import Graph
 from edgeproof.precision.int8.preparation import ready_for_int8
 from edgeproof.profile.base import Place
 from edgeproof.targets.tensorrt import runners
-from edgeproof.targets.tensorrt.dla.placement import on_islands
+from edgeproof.targets.tensorrt.dla.placement import kept_on_gpu
 from edgeproof.targets.tensorrt.dla.rewriting import Rewritten, rewrite_for_dla
 from edgeproof.targets.tensorrt.dla.rules import is_one_vector
 from edgeproof.targets.tensorrt.files import write_model
@@ -54,7 +54,8 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         result = replace(result, graph=halved)
     graph, placement = result.graph, result.placement(settings)
     fp32_nodes = () if typed else result.fp32_nodes()
-    path = write_model(graph, settings, folder, fp32_nodes, on_islands(placement))
+    on_gpu = kept_on_gpu(placement) if settings.places_layers else []
+    path = write_model(graph, settings, folder, fp32_nodes, on_gpu)
     notes = dict.fromkeys([*graph.notes, *_approximated(result, placement)])
     ports, measured = (graph.input_ports, graph.output_ports), precision == "fp16"
     cost = Costs.of(source, by_source(graph))
