@@ -75,6 +75,7 @@ ON_OPENGL = {  # name: (body, constants, whether it is taken)
         True,
     ),
     "broadcast constants": ("m = Mul(x, c) s = Sub(m, c) y = Softmax(s)", {"c": (3, 1, 1)}, True),
+    "long mean": ("t = Tile(x, n) y = GlobalAveragePool(t)", {"n": [1, 1, 7, 7]}, True),
     "no shader": ("r = Relu(x) t = Transpose<perm=[0,1,3,2]>(r) y = MatMul(r, t)", {}, False),
     "a batch": ("y = Concat<axis=0>(x, x)", {}, False),
     "not parsed": ("r = Relu(x) y = Round(r)", {}, False),

@@ -18,6 +18,7 @@ MOST_JOINED = 7
 """Each part of a join takes one of a shader's few buffers."""
 _DEPTH = 3
 _MOST_SLICES = 128
+_SHORT = 16
 _VALID = 1
 
 
@@ -100,20 +101,19 @@ def _product(b: Builder, _: Operator, x: Tensor, w: Tensor, *bias: Tensor) -> Te
 
 
 def _reduced(b: Builder, op: Operator, x: Tensor, axes: Tensor) -> Tensor | None:
-    """Over neighbouring axes, which become the rows or the columns of a picture."""
+    """Over neighbouring axes, which become a picture's columns."""
     found = sorted(int(axis) % len(x.shape) for axis in axes.known().flat)
     before, after = math.prod(x.shape[: found[0]]), math.prod(x.shape[found[-1] + 1 :])
     count = x.size // op.output.size
     if before * count * after != x.size:
         return None
-    if op.code == "SUM" and before == 1:
-        rows = b.emit_reshape(x, (1, count, 1, after))
-        y = b.emit("MEAN", rows, b.ints([1, 2]), shape=(1, 1, 1, after), keepDims=True)
-    else:
-        window = {"filterHeight": 1, "filterWidth": count, "strideH": 1, "strideW": 1}
-        rows, shape = b.emit_reshape(x, (1, before, count, after)), (1, before, 1, after)
-        pool = "MAX_POOL_2D" if op.code == "REDUCE_MAX" else "AVERAGE_POOL_2D"
-        y = b.emit(pool, rows, shape=shape, padding=_VALID, **window)
+    pool, y = "MAX_POOL_2D" if op.code == "REDUCE_MAX" else "AVERAGE_POOL_2D", x
+    # In two steps, so that no one thread has a long loop.
+    first = max(n for n in range(1, math.isqrt(count) + 1) if count % n == 0)
+    for width in (first, count // first) if first > _SHORT else (count,):
+        rows = b.emit_reshape(y, (1, y.size // (width * after), width, after))
+        window = {"filterHeight": 1, "filterWidth": width, "strideH": 1, "strideW": 1}
+        y = b.emit(pool, rows, shape=(*rows.shape[:2], 1, after), padding=_VALID, **window)
     return b.binary("MUL", y, count) if op.code == "SUM" else y
 
 

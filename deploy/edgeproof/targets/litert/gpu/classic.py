@@ -132,6 +132,11 @@ OPENGL_RULES = (
 )
 
 
+def goes_wrong_on_opengl(op: Operator) -> bool:
+    """It fills every pad with zeros. One thread adds up a mean, and Mesa cuts a long loop short."""
+    return op.code == "PADV2" or (op.code == "MEAN" and op.inputs[0].size > 1024 * op.output.size)
+
+
 def whole_operands(b: Builder, op: Operator) -> None:
     if op.code not in ELEMENTWISE_BINARY or op.output.dtype != FLOAT:
         return

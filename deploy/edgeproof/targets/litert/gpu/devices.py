@@ -51,8 +51,9 @@ def _classic(litert: LiteRt) -> Accelerator:
         GPU,
         name=CLASSIC,
         rules=(*GPU.rules, *rules),
-        # Its OpenGL back end takes PADV2, and fills with zeros.
-        avoids=lambda op: op.code == "PADV2" or any(rule.breaks(op) for rule in rules),
+        avoids=lambda op: (
+            (litert.opengl and classic.goes_wrong_on_opengl(op)) or any(x.breaks(op) for x in rules)
+        ),
         lacks=frozenset({"Gelu"}),
         takes_blocks=False,
         takes_a_front=False,
