@@ -1,6 +1,7 @@
 """What a test does when a piece of software that it needs is not installed."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -12,3 +13,10 @@ def require(present: object, why: str) -> None:
     if os.environ.get("CI") == "true":
         pytest.fail(why, pytrace=False)
     pytest.skip(why)
+
+
+def npu_compiler():
+    """The Python that has Qualcomm's compiler and emulator."""
+    python = Path(__file__).parents[2] / ".tools/qnn/bin/python"
+    require(python.exists(), "no NPU compiler: run `make test-tools`")
+    return str(python)
