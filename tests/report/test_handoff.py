@@ -120,6 +120,7 @@ def test_a_jetson_team_builds_and_checks_the_engine_with_what_it_gets(jetson):
     save_model("net")
     edgeproof("dla", "job.yaml", "--out", "out")
     edgeproof("handoff", "out", "--out", "h")
+    assert "no DeepStream configuration" in Path("h/README.md").read_text()
     assert "int8:chw32" in Path("h/README.md").read_text()
     assert "--buildDLAStandalone" in Path("h/build.sh").read_text()
     path = f"{Path(jetson.trtexec).parent}:{os.environ['PATH']}"

@@ -6,9 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from edgeproof.lab import fleet
+from edgeproof.lab.history.store import History
 from edgeproof.report.html import to_html
+from tests.support.commands import edgeproof
 from tests.support.components import require
-from tests.support.reports import SPELT_OUT
+from tests.support.reports import HOSTILE, SPELT_OUT
 
 FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -90,3 +93,22 @@ def test_times_that_are_all_the_same_still_make_a_chart(show, full_report):
     latency = replace(full_report.latency, samples_ms=(full_report.latency.p50_ms,))
     ask = show(to_html(replace(full_report, latency=latency)))
     assert len(ask("#latency .bar")) == 1
+
+
+@pytest.mark.parametrize("width", [1200, 400])
+def test_a_labs_pages_fit_the_window_and_keep_names_as_text(show, full_report, tmp_path, width):
+    jobs = {
+        f"{HOSTILE}{i // 4}/dla-{i % 4}": replace(full_report, job=f"{HOSTILE}{i}.yaml")
+        for i in range(12)
+    }
+    for report in jobs.values():
+        History(tmp_path / "kept").add(report)
+    edgeproof("history", tmp_path / "kept", "--out", tmp_path / "history.html")
+    pages = (
+        (fleet.to_page(jobs, set(jobs)), "#fleet a"),
+        ((tmp_path / "history.html").read_bytes(), "h2"),
+    )
+    for page, one_for_each_job in pages:
+        ask = show(page, width)
+        assert (len(ask(one_for_each_job)), ask("script, img")) == (12, [])
+        assert ask("html", "x.scrollWidth <= x.clientWidth") == [True]
