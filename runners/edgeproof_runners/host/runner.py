@@ -26,9 +26,12 @@ _NO_DRIVER = (
 _SOFTWARE_GPU_BYTES = 3e9
 _DYNAMIC = "it takes no model with a tensor whose size depends on the data"
 
+_JOBS_IN_A_CHILD = 100
+"""On lavapipe, each model leaves about 10 MB behind."""
+
 
 class HostRunner:
-    """One child process serves every job, and is replaced if it crashes or hangs.
+    """One child process serves many jobs, and is replaced if it crashes or hangs.
 
     `timeout_s` limits each step: compiling the model, or running it once.
     """
@@ -37,6 +40,7 @@ class HostRunner:
         self._gpu, self._timeout_s = gpu, timeout_s
         self._drivers = vulkan.drivers() if gpu else []
         self._child: LiteRtProcess | None = None
+        self._jobs = 0
 
     def __enter__(self) -> HostRunner:
         return self
@@ -53,6 +57,9 @@ class HostRunner:
         except CallFailed as error:
             raise DeviceError(f"LiteRT could not run {job.model.name}: {error}") from None
         self._call("unload")
+        self._jobs += 1
+        if self._jobs % _JOBS_IN_A_CHILD == 0:
+            self.__exit__()
         return measurement
 
     def _on_cpu(self, job: Job, samples: Spool) -> Measurement:

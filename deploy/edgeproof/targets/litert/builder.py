@@ -151,6 +151,8 @@ class Builder(Lowering[Tensor]):
         return self.emit("TRANSPOSE", tensor, self.ints(perm), shape=shape)
 
     def permute(self, view: TensorView, tensor: Tensor, grid: Grid, move: Move) -> Tensor:
+        if tensor.dtype == BOOL:  # The CPU's block moves take numbers only.
+            return super().permute(view, tensor, grid, move)
         return (
             self._depth_to_space(view, tensor, grid)
             or self._space_to_depth(view, tensor, grid)
