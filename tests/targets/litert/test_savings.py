@@ -149,3 +149,19 @@ def test_a_saving_keeps_the_values(convert, gpu_runner, body, tensors, wanted):
 def test_no_reshape_comes_last(convert, gpu_runner):
     converted = convert("y = MatMul(x, w)", {"x": (1, 3, 8), "weights": {"w": (8, 5)}})
     assert converted.check(gpu_runner).artifact.placement.nodes[-1].operator == "FULLY_CONNECTED"
+
+
+@pytest.mark.parametrize("parts", ["s, u", "u, s"])
+@pytest.mark.parametrize("bias", ["", ", c"])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_step_up_needs_no_join(convert, gpu_runner, parts, bias, batch):
+    converted = convert(
+        f"u = ConvTranspose<strides=[2,2]>(x, v{bias}) j = Concat<axis=1>({parts}) "
+        "k = Conv<pads=[1,1,1,1]>(j, w, b) y = Relu(k)",
+        {
+            "x": (batch, 8, 3, 4),
+            "s": (batch, 3, 6, 8),
+            "weights": {"v": (8, 5, 2, 2), "c": (5,), "w": (6, 8, 3, 3), "b": (6,)},
+        },
+    )
+    assert "CONCATENATION" not in converted.check(gpu_runner).operators

@@ -5,7 +5,7 @@ and TRANSPOSEs as one kernel if they keep the channels' groups of four whole.
 """
 
 from edgeproof.targets.litert.accelerator import NodeSaving, OperatorSaving, Saving
-from edgeproof.targets.litert.gpu.savings import heads, joins, moves, weights
+from edgeproof.targets.litert.gpu.savings import heads, joins, moves, upsampling, weights
 
 NODE_SAVINGS: tuple[NodeSaving, ...] = (
     Saving("A convolution of a picture's interleaved pixels is one with strides", joins.unfocus),
@@ -15,6 +15,7 @@ NODE_SAVINGS: tuple[NodeSaving, ...] = (
 
 OPERATOR_SAVINGS: tuple[OperatorSaving, ...] = (
     Saving("Two layers with no activation between them are one", weights.merge_layers),
+    Saving("A U-Net's step up merges with the convolution after it", upsampling.merge_step_up),
     Saving("The products that read a norm take on its scale and offset", weights.absorb_norm),
     Saving("Queries, keys and values share one product and one move", heads.join_projections),
     Saving("A convolution over the heads needs no move to join them", heads.read_in_place),
