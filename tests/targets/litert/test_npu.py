@@ -85,3 +85,21 @@ def test_a_missing_compiler_says_what_to_install(monkeypatch):
     monkeypatch.delenv("EDGEPROOF_NPU_PYTHON", raising=False)
     said = run(status=3)
     assert "onnxruntime-qnn==" in said and "licence" in said
+
+
+@pytest.mark.parametrize("width", ["int8", "int16"])
+def test_activations_are_right_after_a_convolution_that_ends_in_part_of_a_tile(compiler, width):
+    tails = (
+        "s = Sigmoid(c0) a0 = Mul(c0, s)",
+        "a1 = HardSwish(c1)",
+        "a2 = Gelu(c2)",
+        "a3 = Tanh(c3)",
+    )
+    body = " ".join(
+        f"c{i} = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w{i}) {tail} y{i} = Conv(a{i}, v)"
+        for i, tail in enumerate(tails)
+    )
+    kernels = np.float32(np.random.default_rng(0).normal(size=(4, 32, 8, 3, 3)) / 10)
+    weights = {f"w{i}": kernel for i, kernel in enumerate(kernels)}
+    save_model("net", body, weights | {"v": (4, 32, 1, 1)}, x=(1, 8, 20, 20))
+    run(f"precision: int8, activations: {width}, gates: {{relative_l2: 0.06}}")

@@ -38,6 +38,9 @@ _LARGEST_BIAS = 2**30  # The other half of an int32 is left for the sum.
 # The only output ranges that these kernels take.
 _FIXED = {"LOGISTIC": Range(0, 255 / 256), "TANH": Range(-1, 127 / 128)}
 _NO_INT16_KERNEL = {"DEPTH_TO_SPACE", "HARD_SWISH", "RELU_N1_TO_1", "SPACE_TO_DEPTH"}
+_FLAT_PAST = {"LOGISTIC": 12, "TANH": 6}
+"""These get an input scale of their own. Else an NPU merges them into the product before them,
+and at some picture sizes a SiLU then gives values from the far end of its range."""
 _HEADROOM = 4  # Two of int16's bits are for values that calibration did not see.
 
 
@@ -93,6 +96,8 @@ class _Rewriter:
         else:
             grid = _int8_grid(_FIXED[op.code]) if self._dtype == INT8 else _int16_grid(2**-15)
         inputs = [self._operand(tensor, op, grid) for tensor in op.inputs]
+        if self._dtype == INT16 and op.code in _FLAT_PAST:
+            inputs = [self._clipped(inputs[0], _FLAT_PAST[op.code], op.origin)]
         if layer := LAYERS.get(op.code):
             inputs[1], bias = self._parameters(op, inputs[layer.data])
             inputs[layer.bias :] = bias
@@ -116,6 +121,11 @@ class _Rewriter:
         found = Tensor(FLOAT, (indices.size, rows.shape[1]))
         self._emit("EMBEDDING_LOOKUP", [indices, rows], found, op.origin)
         self._emit("RESHAPE", [found, Tensor.of(op.output.shape, INT)], op.output, op.origin)
+
+    def _clipped(self, x: Tensor, bound: float, origin: Origin) -> Tensor:
+        grid = _int16_grid(bound / 2**15)
+        self._emit("QUANTIZE", [x], narrow := replace(x, quantization=grid, maker=None), origin)
+        return narrow
 
     def _through_float(self, op: Operator, x: Tensor, result: Tensor) -> None:
         """For the CPU's sake. An NPU's compiler is given the operator in int16."""
