@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
@@ -124,7 +125,10 @@ def test_a_detectors_head_is_kept_without_being_told():
     stride = np.linspace(200, 300, 144, dtype=np.float32).reshape(1, 1, 12, 12)
     report = job("dla", DETECTOR, HEAD | {"stride": stride})
     assert [note["node"] for note in report["notes"] if "the head" in note["reason"]] == ["join"]
-    assert "r" in {line.partition(":")[0] for line in next(Path("out").glob("*.cache")).open()}
+    scaled = {line.partition(":")[0] for line in next(Path("out").glob("*.cache")).open()}
+    convolutions = [n for n in onnx.load("out/model.onnx").graph.node if n.op_type == "Conv"]
+    assert "r" in scaled
+    assert convolutions[-1].output[0] not in scaled  # It makes the strides.
 
 
 def test_keep_high_takes_patterns_and_a_node_that_was_merged_away():

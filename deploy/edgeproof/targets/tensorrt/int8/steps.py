@@ -39,7 +39,7 @@ def plan_layers(graph: Graph, settings: Settings, known: Mapping[str, Range], *,
             unmeasured=[fused] if fused else [],
             passes_on=node.op in {*_MOVES, "Concat", "Softmax", "Sigmoid"},
             carries=node.op in {*_MOVES, "MaxPool", "Relu", "Clip"},
-            products=products(node),
+            products=0 if _makes_a_constant(node) else products(node),
             floored=_floored(node, graph) if node in rectified else (),
         )
 
@@ -72,6 +72,11 @@ def fused_input(node: Node, graph: Graph) -> Value | None:
         if x.made_by(*WEIGHTED, "Add", "BatchNormalization") and graph.uses[x] == 1:
             return x
     return None
+
+
+def _makes_a_constant(node: Node) -> bool:
+    """As the DLA gets a head's grid and anchors, which should then stay in fp16 with it."""
+    return node.op in ("Conv", "ConvTranspose") and set(node.operands[0].dims[1:]) == {1}
 
 
 def _floored(node: Node, graph: Graph) -> list[tuple[Value, Value]]:
