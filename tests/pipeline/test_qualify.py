@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import yaml
+from ruamel.yaml import YAML
 
 from edgeproof.pipeline import probing
 from edgeproof.targets.litert.accelerator import Rule
@@ -24,7 +24,7 @@ def report():
 
 
 def found():
-    return yaml.safe_load(Path("q/device.yaml").read_bytes())
+    return YAML(typ="safe").load(Path("q/device.yaml"))
 
 
 def test_the_delegate_agrees_with_every_rule_and_has_every_fault(gpu_runner):

@@ -4,12 +4,13 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from io import StringIO
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import BaseModel
+from ruamel.yaml import YAML
 
 from edgeproof.contract import Request
 from edgeproof.errors import InputError
@@ -123,4 +124,6 @@ def _profile(plan: Plan, report: Qualification) -> str:
         "name": plan.request.device.name,
         "description": f"Qualified with {report.runtime}",
     }
-    return yaml.safe_dump(keys | report.found, sort_keys=False, allow_unicode=True, width=1000)
+    text = StringIO()
+    YAML().dump(keys | report.found, text)
+    return text.getvalue()
