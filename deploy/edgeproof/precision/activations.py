@@ -72,9 +72,8 @@ class _Stretch:
         read = dict.fromkeys(v for node in nodes for v in node.operands if v.data is None)
         self.reads = list(read.keys() - set(made))
         # Fed as inputs, weights are read where they lie. A model would copy them three times.
-        weights = dict.fromkeys(v for node in nodes for v in node.operands if _is_weight(v))
-        self._weights = {v: np.require(v.known(), requirements=["C", "A"]) for v in weights}
-        self._fed = [*self.reads, *weights]
+        self._weights = dict.fromkeys(v for node in nodes for v in node.operands if _is_weight(v))
+        self._fed = [*self.reads, *self._weights]
         copies = {value: Value(value.dtype, value.dims) for value in self._fed}
         for node in nodes:
             inputs = [value and copies.get(value, value) for value in node.inputs]
@@ -93,7 +92,8 @@ class _Stretch:
             raise _cannot_run(error) from error
 
     def run(self, live: dict[Value, Array]) -> dict[Value, Array]:
-        arrays = live | self._weights
+        # A transposed or unaligned one is copied anew each time. Kept, they would double the model.
+        arrays = live | {v: np.require(v.known(), requirements=["C", "A"]) for v in self._weights}
         feeds = {f"x{i}": arrays[value] for i, value in enumerate(self._fed)}
         try:
             return dict(zip(self.makes, self._session.run(None, feeds)))
