@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,19 +48,16 @@ def on_gpu(path, sample):
     """In half precision. Nothing, for a file that the delegate does not take whole."""
     run, feeds = on_cpu(path, sample)
     for driver in vulkan.drivers():
-        # lavapipe then prints each command that it executes.
-        telling = replace(driver, environment=driver.environment | {"LVP_CMD_DEBUG": "1"})
-        with closing(LiteRtProcess(telling, 1800)) as child:
+        with closing(LiteRtProcess(driver, 1800)) as child:
             try:
                 placed = child.call("load_on_gpu", path, "fp16", None, None)
                 if placed.accelerated < placed.total:
                     return {}
-                child.log = ""
                 figures = {ERROR: 100 * worst_error(child.call("run", feeds), run())}
             except (CallFailed, DeviceError):
                 continue
             if child.adapter and child.adapter.software:
-                return figures | {KERNELS: child.log.count("VK_CMD_DISPATCH")}
+                return figures | {KERNELS: child.count_kernels(feeds)}
             child.call("hold", feeds)
             times = [child.call("time_ms") for _ in range(GPU_WARMUP + GPU_RUNS)]
             return figures | {GPU_MS: statistics.median(times[GPU_WARMUP:])}
