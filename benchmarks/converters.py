@@ -1,6 +1,7 @@
 """Each converter's default file for a model, and what making it costs."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,7 +59,8 @@ def with_onnx2tf(program, model, sample, folder, channels_last):
     copy = shutil.copy(model, folder)  # It overwrites its input.
     shapes = [f"{name}:{','.join(map(str, x.shape))}" for name, x in sample.items() if x.ndim]
     kept = [name for name, x in sample.items() if not (channels_last and x.ndim == 4)]
-    command = [program, "-i", copy, "-o", folder, "-n", "-ois", *shapes]
+    path = f"PATH={Path(program).absolute().parent}:{os.environ['PATH']}"  # It calls onnxsim.
+    command = ["env", path, program, "-i", copy, "-o", folder, "-n", "-ois", *shapes]
     cost = cost_of([*command, *(["-kat", *kept] if kept else [])])
     paths = [folder / f"{model.stem}_{kind}.tflite" for kind in ("float16", "float32")]
     return _first_that_runs(cost, paths, sample)

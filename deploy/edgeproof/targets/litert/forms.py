@@ -114,6 +114,9 @@ def _faithful_form(node: Node) -> Replacement:
     x = node.operands[0] if node.operands else None
     if x is None:
         return None
+    if node.op == "ArgMax" and is_static(node) and x.shape[node.attrs.get("axis", 0)] == 1:
+        # So that its readers fold: the delegate fails on an operator that reads constants alone.
+        return constant(np.zeros(node.outputs[0].shape, np.int64))
     if node.op in COMPARISONS and x.dtype == BOOL:
         return op(node.op, *(ops.cast(operand, INT) for operand in node.operands))
     if node.op in COMPARISONS | {"Max", "Min"} and x.dtype == np.int64:
