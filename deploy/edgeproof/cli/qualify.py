@@ -40,7 +40,7 @@ def command(target: Any, device: str | None, on: Any, out: Path) -> None:
     report = qualify(target, device, on, out, show)
     for line in _lines(report, out):
         say(printable(line))
-    sys.exit(any(result.differs for result in report.probes))
+    sys.exit(int(any(result.differs for result in report.probes)))
 
 
 def _lines(report: "Qualification", out: Path) -> Iterator[str]:

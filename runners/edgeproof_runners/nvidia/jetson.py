@@ -84,7 +84,7 @@ class JetsonRunner:
         recipe, built = self._engine(job, samples[0], device := ascii(state), options)
         warnings = list(options.version_warnings(self._release))
         short = trtexec.short_names(recipe) if recipe else {}
-        _log.info("Running %d samples on %s", len(samples), self._board.address)
+        _log.info("Running the samples on %s", self._board.address)
         unsized: Sequence[str] = ()
         try:
             outputs = self._outputs(recipe, samples, job.scratch)
