@@ -1,5 +1,7 @@
 """The `edgeproof` program."""
 
+import atexit
+import gc
 import signal
 
 
@@ -7,6 +9,9 @@ def main() -> None:
     # Until a command starts there is nothing to clean up, so Ctrl-C just ends the process.
     if signal.getsignal(signal.SIGINT) == signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Imports and graphs make many lasting objects, which the collector would walk over and over.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     from edgeproof import cli
 
     cli.main(prog_name="edgeproof")
