@@ -105,3 +105,17 @@ def test_no_score_is_searched_for_nan_or_infinity(convert, gpu_runner, mask, may
     tensors = {"x": np.float32(RNG.normal(0, 0.5, (3, 8, 4))), "seen": seen, "weights": weights}
     found = convert(f"{mask} {SDPA}", tensors, precision="fp16").check(gpu_runner).operators
     assert (found["REDUCE_MAX"], found["SELECT_V2"]) == (may_hide_a_row, 1 + may_hide_a_row)
+
+
+@pytest.mark.parametrize("is_per_key", [False, True])
+def test_a_large_bias_on_the_keys_is_dropped_only_where_a_softmax_ignores_it(
+    convert, gpu_runner, is_per_key
+):
+    body = """
+        p = MatMul(x, w) k = Add(b, p) h = Reshape(k, heads) t = Transpose<perm=[0,2,3,1]>(h)
+        s = MatMul(q, t) d = Div(s, four) m = Add(d, mask) y = Softmax(m)
+    """
+    bias = np.float32(np.random.default_rng(0).normal(size=(6, 16) if is_per_key else 16))
+    weights = {"w": (4, 16), "b": bias * (9 if is_per_key else 3000), "heads": [1, 6, 2, 8]}
+    inputs = {"x": (1, 6, 4), "q": (1, 2, 5, 8), "mask": (1, 1, 1, 6)}
+    convert(body, inputs | {"weights": weights | {"four": 4.0}}, precision="fp16").check(gpu_runner)

@@ -15,6 +15,7 @@ from edgeproof.graph.rewrite import Replacement, rewrite
 from edgeproof.graph.simplify import tidy
 from edgeproof.layout.lowering import is_static
 from edgeproof.precision.half.forms import guard
+from edgeproof.precision.half.keys import without_key_biases
 from edgeproof.targets.litert.accelerator import Accelerator
 from edgeproof.targets.litert.builder import lowers, lowers_dynamic
 from edgeproof.targets.litert.dynamic import restate
@@ -34,6 +35,7 @@ def in_core_forms(graph: Graph, accelerator: Accelerator, *, half: bool) -> Grap
 
     graph = restate(graph) or graph
     graph = tidy(decompose(guard(graph) if half else graph, keep, half=half))
+    graph = without_key_biases(graph) if half else graph
     while restated := restate(graph):
         graph = decompose(restated, keep)
     for saving in accelerator.node_savings:
