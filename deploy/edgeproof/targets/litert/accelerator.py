@@ -46,6 +46,8 @@ class Site(Builder):
         self.readers = program.readers()
         self.spoiled: set[Tensor] = set()
         """Those whose unused lanes may hold NaN."""
+        self.filled: set[Tensor] = set()
+        """Those that come from a pad with an infinity, which a slice can leave in unused lanes."""
         self.unbounded = {x for x in program.inputs.values() if x.dtype.kind == "f"}
         """Those that may hold an infinity."""
 

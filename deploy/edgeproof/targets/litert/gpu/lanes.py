@@ -53,6 +53,10 @@ def clear_spare_lanes(b: Site, operator: Operator) -> None:
         operator.code == "DIV"
         and operator.inputs[1].shape[-1:] == (1,) != operator.output.shape[-1:]
     )
+    is_pad = operator.code == "CONCATENATION" and any(map(_holds_infinity, operator.inputs))
+    if is_pad or not b.filled.isdisjoint(operator.inputs):
+        b.filled.update(operator.outputs)
+        spoils = True
     for y in operator.outputs:
         if y.dtype == FLOAT and _has_spare_lanes(y):
             broadcasts = operator.code in ELEMENTWISE_BINARY and y.shape[-1] != 1

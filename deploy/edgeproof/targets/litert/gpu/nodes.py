@@ -12,6 +12,11 @@ def with_run_time_weights(node: Node) -> Value | None:
     if node.op not in ("Conv", "ConvTranspose"):
         return None
     (x, w), bias, group = node.operands[:2], argument(node, 2), node.attrs.get("group", 1)
+    if x.data is not None and w.data is None:  # Clamped to x from both sides, any value is x.
+        first = ops.select(w, dict.fromkeys(range(w.rank), range(1)))
+        varying = op("Max", op("Min", first, x), x)
+        (y,) = make(node.op, (varying, *node.inputs[1:]), node.attrs, 1)
+        return (y.node and with_run_time_weights(y.node)) or y
     if w.data is None and group > 1 and not x.shape[1] == group == w.shape[0]:
         parts = zip(chunks(x, 1, group), chunks(w, 0, group))
         y = ops.concat([make(node.op, part, {**node.attrs, "group": 1}, 1)[0] for part in parts], 1)

@@ -108,6 +108,14 @@ _WORKED_AROUND: dict[str, tuple[str, Tensors]] = {
         "m = Greater(x, z) s = Slice(m, start, end, axes, steps) y = Cast<to=1>(s)",
         _tensors({"start": [0], "end": [6], "axes": [1], "steps": [2]}, x=(2, 6), z=(2, 6)),
     ),
+    "run time kernel on a constant": (
+        "y = Conv(c, w)",
+        _tensors({"c": (1, 6, 2, 3)}, w=(2, 6, 1, 1)),
+    ),
+    "infinite pad beside a slice into a product": (
+        "p = MaxPool<kernel_shape=[3], strides=[2], pads=[0,2], dilations=[2]>(x) y = MatMul(p, z)",
+        _tensors(x=(1, 8, 6), z=(2,)),
+    ),
     "run time bias": ("y = Conv(x, w, b)", _tensors({"w": (3, 2, 1, 1)}, x=(1, 2, 3, 3), b=(3,))),
     "run time groups": ("y = Conv<group=2>(x, w)", _tensors(x=(1, 8, 4, 4), w=(8, 4, 3, 3))),
 }
