@@ -5,6 +5,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from edgeproof.targets.litert import gpu
+from edgeproof.targets.litert.gpu import devices
 
 # name: (body, tensors, the operator that there are three of)
 PARTED = {
@@ -27,7 +28,7 @@ PARTED = {
 def test_a_weight_past_the_limit_is_cut_by_result_channel(
     convert, gpu_runner, monkeypatch, name, precision, entry_bytes
 ):
-    monkeypatch.setattr(gpu, "GPU", replace(gpu.GPU, buffer_bytes=16 * 64 * entry_bytes))
+    monkeypatch.setattr(devices, "GPU", replace(gpu.GPU, buffer_bytes=16 * 64 * entry_bytes))
     body, tensors, operator = PARTED[name]
     assert convert(body, tensors, precision=precision).check(gpu_runner).operators[operator] == 3
 
@@ -65,7 +66,7 @@ STRIPS = {
 def test_an_activation_past_the_limit_is_never_made_whole(
     convert, gpu_runner, monkeypatch, body, tensors
 ):
-    monkeypatch.setattr(gpu, "GPU", replace(gpu.GPU, buffer_bytes=4 * 1000))
+    monkeypatch.setattr(devices, "GPU", replace(gpu.GPU, buffer_bytes=4 * 1000))
     converted = convert(body, tensors).check(gpu_runner)
     made = Interpreter(str(converted.artifact.path)).get_tensor_details()
     assert max(np.prod(tensor["shape"]) for tensor in made) <= 1000
