@@ -9,8 +9,8 @@ from pathlib import Path
 from edgeproof.errors import InputError
 from edgeproof.pipeline.claim import claimed
 from edgeproof.report.handoff import contents
-from edgeproof.report.model import File
 from edgeproof.report.storage import read_report
+from edgeproof.store import sha256
 
 _LIST = ".edgeproof-handoff.json"
 
@@ -27,7 +27,7 @@ def write_handoff(result: Path, out: Path) -> list[str]:
                 shutil.copyfile(content, path)
             else:
                 path.write_bytes(content)
-            hashes[name] = File.of(path).sha256
+            hashes[name] = sha256(path)
         ours = _unchanged(out)
         for name in hashes:
             if os.path.lexists(out / name) and name not in ours:
@@ -49,5 +49,5 @@ def _unchanged(out: Path) -> set[str]:
     with suppress(OSError, ValueError, AttributeError):
         listed = json.loads((out / _LIST).read_bytes()).items()
         inside = (x for x in listed if out.resolve() in (out / x[0]).resolve().parents)
-        return {k for k, x in inside if (out / k).is_file() and File.of(out / k).sha256 == x}
+        return {k for k, x in inside if (out / k).is_file() and sha256(out / k) == x}
     return set()

@@ -87,7 +87,7 @@ def latency(times: Latency) -> str:
 
 
 def sustained(stretches: Sequence[Stretch]) -> str:
-    first, worst = stretches[0], max(stretch.p50_ms for stretch in stretches)
+    first, worst = stretches[0], power.sustained_p50_ms(stretches)
     hottest = max((stretch.temperature_c or 0 for stretch in stretches), default=0)
     return (
         f"p50 {number(first.p50_ms)} ms at first and {number(worst)} ms at worst, "

@@ -12,7 +12,7 @@ from edgeproof.report.handoff.parcel import Parcel
 from edgeproof.report.handoff.rendering import render
 from edgeproof.report.model import File, Report
 from edgeproof.samples.arrays import to_npz
-from edgeproof.targets.litert.metadata import as_lines
+from edgeproof.targets.litert.metadata import label_files
 
 _ON_THE_CPU = {"fp32": 1e-3, "fp16": 5e-3}
 _ROUNDED = 0.05
@@ -24,8 +24,7 @@ def contents(report: Report, folder: Path, scratch: Path) -> Mapping[str, bytes 
     golden = Golden.of(report, folder, scratch)
     parcel = Parcel.of(report, folder, golden)
     made: dict[str, bytes] = {"golden.npz": to_npz(golden.arrays)}
-    for index, names in enumerate(report.described.classes.values()):
-        made[f"labels{index or ''}.txt"] = as_lines(names).encode()
+    made |= {name: text.encode() for name, text in label_files(report.described).items()}
     part = (android if report.target == "android" else nvidia).part(parcel)
     made |= part.files
     hashes = {file.name: file.sha256 for file in report.converted}

@@ -32,7 +32,8 @@ class Metadata:
         """None where there is nothing to say."""
         if not described.pictures and not described.classes:
             return None
-        labels = {name: f"labels{index or ''}.txt" for index, name in enumerate(described.classes)}
+        files = label_files(described)
+        labels = dict(zip(described.classes, files))
         inputs = [
             _input(name, x.shape, described.pictures.get(name))
             for name, x in program.inputs.items()
@@ -44,7 +45,6 @@ class Metadata:
         builder = flatbuffers.Builder()
         root = {0: "model", 3: [{2: inputs, 3: outputs}], 7: "1.0.0"}
         builder.Finish(_packed(builder, root), b"M001")
-        files = {labels[name]: as_lines(classes) for name, classes in described.classes.items()}
         return cls(bytes(builder.Output()), files)
 
     def append_files(self, path: Path) -> None:
@@ -55,8 +55,12 @@ class Metadata:
                     archive.writestr(zipfile.ZipInfo(name), text)
 
 
-def as_lines(names: Sequence[str]) -> str:
-    return "".join(" ".join(name.split()) + "\n" for name in names)
+def label_files(described: Description) -> dict[str, str]:
+    """By file name, in the order of the outputs that have classes."""
+    return {
+        f"labels{index or ''}.txt": "".join(" ".join(name.split()) + "\n" for name in names)
+        for index, names in enumerate(described.classes.values())
+    }
 
 
 def _feature(name: str) -> dict[int, Any]:

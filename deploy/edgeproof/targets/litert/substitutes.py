@@ -9,6 +9,7 @@ import numpy as np
 from edgeproof.targets.litert.builder import Builder
 from edgeproof.targets.litert.fusion import ACTIVATION, ACTIVATIONS
 from edgeproof.targets.litert.lowerings.movement import cut
+from edgeproof.targets.litert.lowerings.windows import VALID
 from edgeproof.targets.litert.program import FLOAT, Operator, Program, Tensor
 
 Form = Callable[..., Tensor | None]
@@ -19,7 +20,6 @@ MOST_JOINED = 7
 _DEPTH = 3
 _MOST_SLICES = 128
 _SHORT = 16
-_VALID = 1
 
 
 def substitute(program: Program, avoids: Callable[[Operator], bool]) -> None:
@@ -90,7 +90,7 @@ def _convolved(b: Builder, x: Tensor, w: Tensor, *bias: Tensor, step: int = 1) -
     shape = (n, rows // step, columns // step, w.shape[0])
     bias = bias or (Tensor.of(np.zeros(w.shape[0], FLOAT)),)
     moves = {"strideH": step, "strideW": step, "dilationHFactor": 1, "dilationWFactor": 1}
-    return b.emit("CONV_2D", x, w, *bias, shape=shape, padding=_VALID, **moves)
+    return b.emit("CONV_2D", x, w, *bias, shape=shape, padding=VALID, **moves)
 
 
 def _product(b: Builder, _: Operator, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor | None:
@@ -113,7 +113,7 @@ def _reduced(b: Builder, op: Operator, x: Tensor, axes: Tensor) -> Tensor | None
     for width in (first, count // first) if first > _SHORT else (count,):
         rows = b.emit_reshape(y, (1, y.size // (width * after), width, after))
         window = {"filterHeight": 1, "filterWidth": width, "strideH": 1, "strideW": 1}
-        y = b.emit(pool, rows, shape=(*rows.shape[:2], 1, after), padding=_VALID, **window)
+        y = b.emit(pool, rows, shape=(*rows.shape[:2], 1, after), padding=VALID, **window)
     return b.binary("MUL", y, count) if op.code == "SUM" else y
 
 
@@ -193,7 +193,7 @@ def _blocks(op: Operator, deep: Tensor) -> Tensor:
 def _depth_to_space(b: Builder, op: Operator, x: Tensor) -> Tensor:
     block, shape = op.options["blockSize"], op.output.shape
     w = Tensor.of(_blocks(op, x).known().transpose(3, 1, 2, 0))
-    moves = {"strideH": block, "strideW": block, "padding": _VALID}
+    moves = {"strideH": block, "strideW": block, "padding": VALID}
     return b.emit("TRANSPOSE_CONV", b.ints(shape), w, x, shape=shape, dtype=FLOAT, **moves)
 
 

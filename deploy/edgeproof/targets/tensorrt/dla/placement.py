@@ -22,6 +22,7 @@ from edgeproof.targets.tensorrt.dla.rules import (
     objection,
 )
 from edgeproof.targets.tensorrt.int8.steps import fused_input
+from edgeproof.targets.tensorrt.settings import DlaSettings
 
 Verdicts = Mapping[Node, Objection | None]
 
@@ -94,8 +95,10 @@ def predict(
     return Placement("predicted", "DLA", placed, fallback, len(candidates))
 
 
-def kept_on_gpu(placement: Placement) -> list[str]:
-    """The nodes that a builder must be told to keep off the DLA."""
+def kept_on_gpu(placement: Placement, settings: DlaSettings) -> list[str]:
+    """The nodes that a builder must be told to keep off the DLA, if it can be told."""
+    if not settings.places_layers:
+        return []
     return [
         node.name for node in placement.nodes if node.reason in (_ISLAND.reason, AVOIDED.reason)
     ]

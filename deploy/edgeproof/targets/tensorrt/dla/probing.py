@@ -1,6 +1,7 @@
 """The probes for a DLA. They are built as they are, as a rewrite would hide the rule."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,12 @@ _OWN = (
 def probes(request: Request, known: Results) -> list[Probe]:
     dla = DlaSettings.of(request).limits
     sides = (x for limit in LIMITS for x in limit.probes(getattr(dla, limit.key), known))
-    return [*filter(_is_a_picture_step, FORMS), *_OWN, *sides]
+    return [*_picture_steps(), *_OWN, *sides]
+
+
+@cache
+def _picture_steps() -> tuple[Probe, ...]:
+    return tuple(filter(_is_a_picture_step, FORMS))
 
 
 def _is_a_picture_step(form: Probe) -> bool:
@@ -88,9 +94,7 @@ def convert(graph: Graph, kind: Kind, request: Request, folder: Path) -> Artifac
         graph = in_half(graph, set(), settings.tensorrt.opset)
     placement = Rewritten(graph).placement(settings)
     own = tuple(node for node in placement.nodes if node.operator != "Constant")
-    path = write_model(
-        graph, settings, folder, (), kept_on_gpu(placement) if settings.places_layers else []
-    )
+    path = write_model(graph, settings, folder, (), kept_on_gpu(placement, settings))
     return Artifact(path, graph.input_ports, graph.output_ports, replace(placement, nodes=own))
 
 

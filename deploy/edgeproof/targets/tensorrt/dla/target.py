@@ -54,7 +54,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         result = replace(result, graph=halved)
     graph, placement = result.graph, result.placement(settings)
     fp32_nodes = () if typed else result.fp32_nodes()
-    on_gpu = kept_on_gpu(placement) if settings.places_layers else []
+    on_gpu = kept_on_gpu(placement, settings)
     path = write_model(graph, settings, folder, fp32_nodes, on_gpu)
     notes = dict.fromkeys([*graph.notes, *_approximated(result, placement)])
     ports, measured = (graph.input_ports, graph.output_ports), precision == "fp16"

@@ -11,9 +11,8 @@ import numpy as np
 from edgeproof.graph.ir import Array
 from edgeproof.targets.litert.accelerator import Site
 from edgeproof.targets.litert.fusion import ACTIVATION
+from edgeproof.targets.litert.lowerings.windows import SAME
 from edgeproof.targets.litert.program import FLOAT, Operator, Tensor
-
-_SAME = 0
 
 
 def merge_step_up(b: Site, conv: Operator) -> None:
@@ -28,16 +27,17 @@ def merge_step_up(b: Site, conv: Operator) -> None:
         return
     parts = np.split(w.known().reshape(w.shape), [join.inputs[0].shape[3]], axis=3)
     own, others, (_, u, x, *offset) = parts[index], parts[1 - index], up.inputs
-    shape, kernel = conv.output.shape, _composed(own, u.known().reshape(u.shape))
+    shape, merged_size = conv.output.shape, len(own) * 4 * 4 * u.shape[3]
     # The first layer's bias meets the second's padding, so it becomes a whole picture.
     has_bias = bool(offset) and offset[0].known().any()
-    if kernel.size > u.size + 4 * own.size or (has_bias and conv.output.size > w.size + u.size):
+    if merged_size > u.size + 4 * own.size or (has_bias and conv.output.size > w.size + u.size):
         return
+    kernel = _composed(own, u.known().reshape(u.shape))
     linear = {key: value for key, value in conv.options.items() if key != ACTIVATION}
     skip = b.emit(
         "CONV_2D", join.inputs[1 - index], Tensor.of(others, FLOAT), bias, shape=shape, **linear
     )
-    moves = {"strideH": 2, "strideW": 2, "padding": _SAME}
+    moves = {"strideH": 2, "strideW": 2, "padding": SAME}
     y = b.emit(
         "TRANSPOSE_CONV",
         b.ints(shape),
