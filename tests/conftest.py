@@ -26,6 +26,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs hardware: run `pytest -m hardware`")
 
 
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    """No test finds what an earlier one, or an earlier run of the suite, converted or built."""
+    monkeypatch.setenv("EDGEPROOF_CACHE", str(tmp_path / "conversions"))
+
+
 @pytest.fixture(scope="session")
 def cpu_runner():
     with HostRunner(gpu=False) as runner:

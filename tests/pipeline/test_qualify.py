@@ -115,8 +115,7 @@ def test_what_cannot_test_the_rules_is_refused():
     assert "not from `qualify`" in edgeproof(*ON_HOST, status=2)
 
 
-def test_a_dla_that_refuses_more_gets_a_profile_that_says_so(jetson, monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # So that every engine is built.
+def test_a_dla_that_refuses_more_gets_a_profile_that_says_so(jetson, monkeypatch):
     only_probes(monkeypatch, "dla", r"^y = (Relu|Sigmoid|Add|Sin|Conv)\(|^conv_kernel")
     jetson.set(refuses=["Sigmoid"], conv_kernel=24)
     edgeproof("qualify", "dla", "--device", jetson.device_file(), "--out", "q", status=1)

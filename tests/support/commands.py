@@ -23,7 +23,6 @@ def project(tmp_path, monkeypatch):
     folder = tmp_path / "project"
     folder.mkdir()
     monkeypatch.chdir(folder)
-    monkeypatch.setenv("EDGEPROOF_CACHE", str(tmp_path / "conversions"))
     save_model("net")
     return folder
 

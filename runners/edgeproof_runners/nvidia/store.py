@@ -11,8 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
+from edgeproof_runners.cache import cache_folder
 from edgeproof_runners.nvidia.recipe import Recipe
 
 _log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ def reuse_or_build(
     `build` writes ENGINE and LOG there. It finds TIMINGS there too, if there are any, and may
     leave new ones.
     """
-    root = user_cache_path("edgeproof") / "tensorrt"
+    root = cache_folder("tensorrt")
     entry = root / "engines" / recipe.key(device)
     timings = root / hashlib.sha256(ascii((device, recipe.release)).encode()).hexdigest()
     folder.mkdir()

@@ -11,11 +11,6 @@ from tests.support.models import tiny_model
 from tests.support.nvidia.board import jetson, sshd  # noqa: F401
 
 
-@pytest.fixture(autouse=True)
-def engine_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-
-
 @pytest.fixture
 def onnx_job(tmp_path):
     """Makes a Job of a tiny model, whose nodes are named after their results."""

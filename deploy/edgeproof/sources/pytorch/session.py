@@ -1,7 +1,6 @@
 """A PyTorch model in a child process, which exports it and then runs it on request."""
 
 import logging
-import os
 import pkgutil
 import weakref
 from collections.abc import Callable
@@ -11,8 +10,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
-
 from edgeproof.errors import InputError
 from edgeproof.profile.model import Profile
 from edgeproof.profile.naming import ModelName
@@ -21,6 +18,7 @@ from edgeproof.sources.original import Original, Processor
 from edgeproof.sources.source import Source
 from edgeproof.store import Store
 from edgeproof_runners.base import DeviceError
+from edgeproof_runners.cache import cache_folder
 from edgeproof_runners.child import CallFailed, Child
 
 log = logging.getLogger(__name__)
@@ -55,7 +53,7 @@ class Session:
     def export(self, recipe: str, *arguments: object) -> Source:
         """`recipe` is a function as for `call`, which returns the Program to export."""
         key, original, files = self._request("prepare", recipe, *arguments)
-        store = Store(_cache_root())
+        store = Store(cache_folder("exports"))
         if not store.find(key):
             log.info("Exporting %s to ONNX", self._name.stem)
             with store.filling(key) as folder:
@@ -83,10 +81,6 @@ class Session:
 
 def start_child() -> Child:
     return Child("PyTorch", SERVER)
-
-
-def _cache_root() -> Path:
-    return Path(os.environ.get("EDGEPROOF_CACHE") or user_cache_path("edgeproof")) / "exports"
 
 
 def _require(name: ModelName, *packages: str) -> None:
