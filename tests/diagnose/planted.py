@@ -57,7 +57,7 @@ def overflow(folder, rng, blocks=50):
     weights[f"u{n}"] *= 6e4
     weights[f"v{n}"] /= 6e4
     save(folder, body, weights, x * 2)
-    with mock.patch.object(guards, "within_range", lambda graph, _: graph):  # It would mend this.
+    with mock.patch.object(guards, "within_range", lambda graph, *_: graph):  # It would mend this.
         return f"a{n}", explained(folder, "android", precision="fp16")
 
 

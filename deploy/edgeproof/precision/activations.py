@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,18 +31,24 @@ def activations(graph: Graph, samples: Iterable[Arrays]) -> Iterator[tuple[Value
 
 
 class Probe:
-    """Computes some of a graph's values, and runs only the nodes that they need."""
+    """Computes some of a graph's values, and runs only the nodes that they need.
 
-    def __init__(self, graph: Graph, wanted: Iterable[Value]) -> None:
+    With `start`, the nodes before that one do not run, and `run` is given their results.
+    """
+
+    def __init__(self, graph: Graph, wanted: Iterable[Value], start: Node | None = None) -> None:
         self._inputs, self._wanted = graph.inputs, set(wanted)
         needed = set(self._wanted)
         self._stretches: list[_Stretch] = []
-        for nodes in reversed(list(_split(ancestors(self._wanted)))):
+        for nodes in reversed(list(_split(ancestors(self._wanted, start.serial if start else 0)))):
             self._stretches.insert(0, _Stretch(nodes, needed))
             needed.update(self._stretches[0].reads)
 
-    def run(self, sample: Arrays) -> Iterator[tuple[Value, Array]]:
+    def run(
+        self, sample: Arrays, earlier: Mapping[Value, Array] | None = None
+    ) -> Iterator[tuple[Value, Array]]:
         live = {v: fitted(sample[name], v.dims, v.dtype) for name, v in self._inputs.items()}
+        live |= earlier or {}
         yield from (item for item in live.items() if item[0] in self._wanted)
         readers = Counter(value for stretch in self._stretches for value in stretch.reads)
         for stretch in self._stretches:
@@ -49,6 +56,29 @@ class Probe:
             yield from (item for item in made.items() if item[0] in self._wanted)
             readers.subtract(stretch.reads)
             live = {value: array for value, array in (live | made).items() if readers[value]}
+
+
+class Recording:
+    """Some values for the first samples, noted during one analysis so as to spare another a run."""
+
+    def __init__(self, values: Iterable[Value] = (), count: int = 0) -> None:
+        self._count = count
+        self.arrays: dict[Value, list[Array]] = {value: [] for value in values}
+
+    def note(self, value: Value, array: Array) -> None:
+        if value in self.arrays and len(self.arrays[value]) < self._count:
+            self.arrays[value].append(array)
+
+    def replay(
+        self, graph: Graph, values: Collection[Value], samples: Iterable[Arrays]
+    ) -> Iterator[tuple[Arrays, dict[Value, Array]]]:
+        """Each sample with its values. The graph runs for those that were not noted."""
+        probe = cache(lambda: Probe(graph, values))
+        for index, sample in enumerate(samples):
+            if all(index < len(self.arrays.get(value, ())) for value in values):
+                yield sample, {value: self.arrays[value][index] for value in values}
+            else:
+                yield sample, dict(probe().run(sample))
 
 
 def _split(nodes: Iterable[Node]) -> Iterator[list[Node]]:

@@ -18,6 +18,7 @@ from edgeproof.graph.families import COMPARISONS, RESHAPES
 from edgeproof.graph.half import LARGEST_HALF
 from edgeproof.graph.ir import Graph, Node, Value
 from edgeproof.graph.rewrite import Replacement, rewrite_at
+from edgeproof.precision.activations import Recording
 from edgeproof.precision.half.measured import overflow_findings, peaks_past, starts
 from edgeproof.precision.half.norms import MARGIN
 from edgeproof_runners.base import Arrays
@@ -32,9 +33,13 @@ _PRODUCTS = {"Mul", "MatMul", "Conv", "ConvTranspose"}
 _POWERS = {"Sqrt": 0.5, "Reciprocal": -1.0}
 
 
-def within_range(graph: Graph, samples: Iterable[Arrays] | None) -> Graph:
+def within_range(
+    graph: Graph, samples: Iterable[Arrays] | None, recording: Recording | None = None
+) -> Graph:
     """For a decomposed graph. What stays past the range gets a note, as does what was rescaled."""
-    large, notes = peaks_past(graph, samples, LARGEST_HALF / MARGIN, but_masks=True)
+    large, notes = peaks_past(
+        graph, samples, LARGEST_HALF / MARGIN, but_masks=True, recording=recording
+    )
     rules: dict[Node, Callable[[Node], Replacement]] = {}
     scales: dict[Value, float] = {}
     for group in _groups(graph, large):

@@ -6,7 +6,8 @@ each is a kernel, so a product is split only if a simulation shows its error in 
 
 import logging
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, pairwise
 
 import numpy as np
@@ -14,13 +15,12 @@ import numpy as np
 from edgeproof.contract import Guard
 from edgeproof.errors import InputError
 from edgeproof.graph import ops
-from edgeproof.graph.build import op
 from edgeproof.graph.cost import cost_of
 from edgeproof.graph.decompose.forms import total
 from edgeproof.graph.ir import Array, Graph, Node, Value
 from edgeproof.graph.rewrite import rewrite_at
 from edgeproof.layout.lowering import is_static
-from edgeproof.precision.activations import Probe
+from edgeproof.precision.activations import Probe, Recording
 from edgeproof.precision.half.measured import MOST_SAMPLES
 from edgeproof.precision.half.simulation import steps_of, summed_in_half
 from edgeproof_runners.base import Arrays
@@ -52,13 +52,24 @@ def _all_split(graph: Graph, deep: Sequence[Node], reason: str) -> tuple[Graph, 
     return rewrite_at(graph, dict.fromkeys(deep, _split)), guards
 
 
-def with_earned_splits(graph: Graph, samples: Iterable[Arrays] | None) -> tuple[Graph, list[Guard]]:
-    deep = [node for node in graph.every_node() if _is_deep(node) and _steps(node) > _DEEP]
+def recording_for_splits(graph: Graph) -> Recording:
+    """For an earlier pass over the samples to fill, which spares the simulation its exact run."""
+    deep = _suspects(graph)
+    if not deep or not set(deep) <= set(graph.nodes):
+        return Recording()
+    simulation = _Simulation(graph, deep)
+    return Recording(simulation.exact_values, simulation.sample_count)
+
+
+def with_earned_splits(
+    graph: Graph, samples: Iterable[Arrays] | None, recording: Recording
+) -> tuple[Graph, list[Guard]]:
+    deep = _suspects(graph)
     if not samples or not deep or not set(deep) <= set(graph.nodes):
         return _all_split(graph, deep, "no samples could show that its error is small")
     log.info("Simulating the deep sums")
     try:
-        errors = _errors(graph, deep, samples)
+        errors = _Simulation(graph, deep).errors(samples, recording)
     except InputError as error:
         return _all_split(graph, deep, f"it could not be simulated: {error}")
     guards: dict[Node, Guard] = {}
@@ -74,6 +85,10 @@ def with_earned_splits(graph: Graph, samples: Iterable[Arrays] | None) -> tuple[
 
 def _guard(node: Node, basis: str, reason: str, *, kept: bool) -> Guard:
     return Guard(node.origin.name, node.origin.op, "sum", kept, basis, reason)
+
+
+def _suspects(graph: Graph) -> list[Node]:
+    return [node for node in graph.every_node() if _is_deep(node) and _steps(node) > _DEEP]
 
 
 def _is_deep(node: Node) -> bool:
@@ -97,50 +112,54 @@ def _split(node: Node) -> Value:
     )
 
 
-def _errors(
-    graph: Graph, deep: Sequence[Node], samples: Iterable[Arrays]
-) -> dict[tuple[Node, ...], float]:
-    """What groups of products add to the outputs' error: one group, unless that is too much."""
-    simulation = _Simulation(graph, deep)
-    runs = max(int(_WORK / max(cost_of(graph.nodes).products, 1)), 1)
-    trials = (simulation.trial(x) for x in islice(samples, min(max(runs // 4, 1), MOST_SAMPLES)))
-    error, sample, exact = max(trials, key=lambda trial: trial[0])
-    count = min(runs, len(deep))
-    if error <= ALLOWED or count == 1:
-        return {tuple(deep): error}
-    ends = (len(deep) * i // count for i in range(count + 1))
-    groups = [tuple(deep[start:stop]) for start, stop in pairwise(ends)]
-    errors = {group: _distance(simulation.run(sample, group), exact) for group in groups}
-    # Errors of one sign add up to more than their squares say.
-    excess = error / max(math.hypot(*errors.values()), 1e-30)
-    if not math.isfinite(excess):
-        return {tuple(deep): error}
-    return {group: own * max(excess, 1) for group, own in errors.items()}
-
-
 class _Simulation:
-    """The graph in float32, with a switch that adds up each deep product in half precision."""
+    """The graph in float32, but for some deep products, which add up in half precision."""
 
     def __init__(self, graph: Graph, deep: Sequence[Node]) -> None:
-        self._names = {node: f"\0{index}" for index, node in enumerate(deep)}
-        switches = {name: Value(np.dtype(bool), ()) for name in self._names.values()}
-        watched = Graph({**graph.inputs, **switches}, dict(_telling_outputs(graph)))
-        rules = {
-            node: lambda copy, on=switches[name]: op(
-                "Where", on, summed_in_half(copy), *copy.outputs
-            )
-            for node, name in self._names.items()
-        }
-        switched = rewrite_at(watched, rules)
-        self._probe = Probe(switched, switched.outputs.values())
+        self._graph = replace(graph, outputs=dict(_telling_outputs(graph)))
+        self._all = tuple(deep)
+        runs = max(int(_WORK / max(cost_of(graph.nodes).products, 1)), 1)
+        self.sample_count = min(max(runs // 4, 1), MOST_SAMPLES)
+        count = min(runs, len(deep))
+        ends = (len(deep) * i // count for i in range(count + 1))
+        self._groups = [self._all[start:stop] for start, stop in pairwise(ends)]
+        # A run starts at its group's first product, from what the exact run had made by then.
+        self._earlier = {group[0]: _made_before(graph, group[0]) for group in self._groups}
+        self.exact_values = set(self._graph.outputs.values()).union(*self._earlier.values())
 
-    def run(self, sample: Arrays, in_half: Collection[Node]) -> dict[Value, Array]:
-        switches = {name: np.array(node in in_half) for node, name in self._names.items()}
-        return dict(self._probe.run(sample | switches))
+    def errors(
+        self, samples: Iterable[Arrays], recording: Recording
+    ) -> dict[tuple[Node, ...], float]:
+        """What groups of products add to the outputs' error: one group, unless that is too much."""
+        runs = recording.replay(self._graph, self.exact_values, islice(samples, self.sample_count))
+        error_of_all = self._error_of(self._all)
+        error, worst = max(((error_of_all(*run), run) for run in runs), key=lambda pair: pair[0])
+        if error <= ALLOWED or len(self._groups) == 1:
+            return {self._all: error}
+        errors = {group: self._error_of(group)(*worst) for group in self._groups}
+        # Errors of one sign add up to more than their squares say.
+        excess = error / max(math.hypot(*errors.values()), 1e-30)
+        if not math.isfinite(excess):
+            return {self._all: error}
+        return {group: own * max(excess, 1) for group, own in errors.items()}
 
-    def trial(self, sample: Arrays) -> tuple[float, Arrays, dict[Value, Array]]:
-        exact = self.run(sample, ())
-        return _distance(self.run(sample, self._names), exact), sample, exact
+    def _error_of(self, group: Sequence[Node]) -> Callable[[Arrays, dict[Value, Array]], float]:
+        halved = rewrite_at(self._graph, dict.fromkeys(group, summed_in_half))
+        pairs = zip(halved.outputs.values(), self._graph.outputs.values())
+        changed = {new: old for new, old in pairs if new is not old}
+        probe = Probe(halved, changed, start=group[0])
+
+        def error(sample: Arrays, exact: dict[Value, Array]) -> float:
+            found = probe.run(sample, {x: exact[x] for x in self._earlier[group[0]]})
+            return max((_distance(y, exact[changed[x]]) for x, y in found), default=0)
+
+        return error
+
+
+def _made_before(graph: Graph, start: Node) -> set[Value]:
+    """The results of earlier nodes that this node and later ones read."""
+    read = (x for node in graph.nodes if node.serial >= start.serial for x in node.operands)
+    return {x for x in read if x.node and x.node.serial < start.serial}
 
 
 def _telling_outputs(graph: Graph) -> Iterator[tuple[str, Value]]:
@@ -155,14 +174,10 @@ def _telling_outputs(graph: Graph) -> Iterator[tuple[str, Value]]:
                 pending += value.node.operands
 
 
-def _distance(found: dict[Value, Array], exact: dict[Value, Array]) -> float:
-    """The largest relative L2."""
-
-    def relative(a: Array, b: Array) -> float:
-        finite = np.isfinite(b)
-        if a.shape != b.shape or not np.isfinite(a[finite]).all():
-            return math.inf
-        a, b = a[finite].astype(float), b[finite].astype(float)
-        return float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-30)
-
-    return max((relative(found[value], array) for value, array in exact.items()), default=0)
+def _distance(found: Array, exact: Array) -> float:
+    """The relative L2."""
+    finite = np.isfinite(exact)
+    if found.shape != exact.shape or not np.isfinite(found[finite]).all():
+        return math.inf
+    a, b = found[finite].astype(float), exact[finite].astype(float)
+    return float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-30)

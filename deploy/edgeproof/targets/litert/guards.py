@@ -4,10 +4,16 @@ from collections.abc import Iterable
 
 from edgeproof.contract import Guard
 from edgeproof.graph.ir import Graph
+from edgeproof.precision.activations import Recording
 from edgeproof.precision.half.forms import with_floored_masks
 from edgeproof.precision.half.norms import every_norm_guard, with_earned_guards
 from edgeproof.precision.half.rescaling import within_range
-from edgeproof.precision.half.sums import with_earned_splits, with_every_split, with_same_splits
+from edgeproof.precision.half.sums import (
+    recording_for_splits,
+    with_earned_splits,
+    with_every_split,
+    with_same_splits,
+)
 from edgeproof.targets.litert.accelerator import Accelerator
 from edgeproof.targets.litert.settings import LiteRtSettings
 
@@ -34,12 +40,16 @@ def with_needed_guards(
     else:
         graph, guards = with_earned_guards(graph, samples, accelerator.fuses_layer_norm)
         graph = with_floored_masks(graph)
-    graph = within_range(graph, samples)
+    splits = like is None and settings.accumulate == "fp16" and accelerator.sums_in_half
+    recording = recording_for_splits(graph) if splits and samples and not always else Recording()
+    graph = within_range(graph, samples, recording)
     if like is not None:
         graph = with_same_splits(graph, like)
-    elif settings.accumulate == "fp16" and accelerator.sums_in_half:
-        graph, splits = (
-            with_every_split(graph, _ALWAYS) if always else with_earned_splits(graph, samples)
+    elif splits:
+        graph, sums = (
+            with_every_split(graph, _ALWAYS)
+            if always
+            else with_earned_splits(graph, samples, recording)
         )
-        guards += splits
+        guards += sums
     return graph, list(dict.fromkeys(guards))
