@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 
 
@@ -12,6 +13,8 @@ def main() -> None:
     # Imports and graphs make many lasting objects, which the collector would walk over and over.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # NumPy's idle threads would spin for 2^28 cycles after its import and after each product.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     from edgeproof import cli
 
     cli.main(prog_name="edgeproof")

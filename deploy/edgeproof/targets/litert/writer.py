@@ -85,7 +85,12 @@ def _bytes(tensor: Tensor) -> Any:
     if tensor.dtype.name == "int4":  # Two to a byte, the first in its low half.
         codes = np.ascontiguousarray(tensor.data, np.int8).reshape(-1).view(np.uint8)
         return codes[::2] & 0xF | codes[1::2] << 4
-    return np.ascontiguousarray(tensor.data, tensor.dtype).reshape(-1).view(np.uint8)
+    # Narrowed first, a transposed weight is read in the order in which it lies.
+    return (
+        np.ascontiguousarray(tensor.known().astype(tensor.dtype, copy=False))
+        .reshape(-1)
+        .view(np.uint8)
+    )
 
 
 class _InlineBuffer(schema.BufferT):  # type: ignore[misc]
