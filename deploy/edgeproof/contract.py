@@ -49,12 +49,12 @@ class Placement:
 
 @dataclass(frozen=True)
 class Guard:
-    """A form that is safe in half precision and costs kernels, and whether the model has it."""
+    """A form that is safe from rounding and costs kernels, and whether the model has it."""
 
     node: str
     operator: str
-    kind: Literal["norm", "sum"]
-    """A norm is rescaled before it squares, and a deep sum is split into parts."""
+    kind: Literal["norm", "sum", "mean"]
+    """A norm is rescaled, a deep sum is split into parts, or a norm's mean is taken off twice."""
     kept: bool
     basis: str
     """What decided: bounds, samples, simulation, kernel or setting."""

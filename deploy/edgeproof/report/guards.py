@@ -1,4 +1,4 @@
-"""The guards against half precision that a model has and lacks, in words."""
+"""The guards against rounding that a model has and lacks, in words."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _WHOSE_WORD = {
     "simulation": "by simulation on the samples",
     "kernel": "as the GPU's own kernel is safe",
 }
-NAMES = {"norm": "rescaled norm", "sum": "split sum"}
+NAMES = {"norm": "rescaled norm", "sum": "split sum", "mean": "norm centred twice"}
 
 
 def summary(guards: Sequence[Guard]) -> str:

@@ -184,7 +184,7 @@ class Report:
     kernels: int | None = None
     """How many GPU kernels one inference launches, where the runtime or the driver tells."""
     guards: tuple[Guard, ...] = ()
-    """Each guard against half precision that costs kernels, whether kept or left out."""
+    """Each guard against rounding that costs kernels, whether kept or left out."""
     placement: Placement
     mispredicted: tuple[PlacedNode, ...] = ()
     """The nodes that were observed elsewhere than predicted."""

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.models import run_ort
+from tests.support.android import Converted
+from tests.support.models import run_ort, tiny_model
 
 RNG = np.random.default_rng(0)
 X = np.float32(RNG.normal(size=(2, 5, 24)))
@@ -119,3 +120,25 @@ def test_a_large_bias_on_the_keys_is_dropped_only_where_a_softmax_ignores_it(
     weights = {"w": (4, 16), "b": bias * (9 if is_per_key else 3000), "heads": [1, 6, 2, 8]}
     inputs = {"x": (1, 6, 4), "q": (1, 2, 5, 8), "mask": (1, 1, 1, 6)}
     convert(body, inputs | {"weights": weights | {"four": 4.0}}, precision="fp16").check(gpu_runner)
+
+
+SPELLED_NORM = (
+    "m = ReduceMean(x, last) d = Sub(x, m) q = Mul(d, d) v = ReduceMean(q, last) "
+    "e = Add(v, tiny) r = Sqrt(e) y = Div(d, r)"
+)
+
+
+@pytest.mark.parametrize("body", ["y = LayerNormalization(x, scale)", SPELLED_NORM])
+@pytest.mark.parametrize(
+    ("offset", "sampled", "kept"), [(200, False, True), (200, True, True), (0, True, False)]
+)
+def test_in_fp32_a_large_mean_costs_a_norm_no_digits(
+    body, offset, sampled, kept, gpu_runner, tmp_path
+):
+    weights = {"scale": (64,), "last": np.array([-1]), "tiny": np.array(1e-5, np.float32)}
+    used = {name: value for name, value in weights.items() if name in body}
+    model, feeds = tiny_model(body, x=(1, 6, 64), weights=used)
+    feeds["x"] += offset
+    converted = Converted(model, feeds, tmp_path, sampled=sampled).check(gpu_runner)
+    assert [(guard.kind, guard.kept) for guard in converted.artifact.guards] == [("mean", kept)]
+    assert converted.operators["MEAN"] == 2 + kept

@@ -69,6 +69,8 @@ class Accelerator:
     """The largest weight or activation that it takes."""
     sums_in_half: bool
     """Whether it also accumulates in half precision, where it computes in that."""
+    variance_cancels: bool = False
+    """Whether it fuses a norm into a kernel that takes the variance as a difference of squares."""
     lacks: frozenset[str] = frozenset()
     """ONNX operators to decompose, though LiteRT has them."""
     node_faults: Sequence[Fault[Callable[[Node], Replacement]]] = ()

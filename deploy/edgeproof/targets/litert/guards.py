@@ -1,10 +1,11 @@
-"""The guards against half precision that cost kernels, kept only where they are earned."""
+"""The guards against rounding that cost kernels, kept only where they are earned."""
 
 from collections.abc import Iterable
 
 from edgeproof.contract import Guard
 from edgeproof.graph.ir import Graph
 from edgeproof.precision.activations import Recording
+from edgeproof.precision.centring import with_centred_norms
 from edgeproof.precision.half.forms import with_floored_masks
 from edgeproof.precision.half.norms import every_norm_guard, with_earned_guards
 from edgeproof.precision.half.rescaling import within_range
@@ -30,11 +31,14 @@ def with_needed_guards(
 
     `like` are the guards of another signature, whose sums this one is to share.
     """
+    always, samples = settings.guards == "always", settings.calibration
     if settings.precision == "fp32":
-        return graph, []
+        if not accelerator.variance_cancels:
+            return graph, []
+        why = _ALWAYS if always else "no samples could show that its mean is small"
+        return with_centred_norms(graph, None if always else samples, why)
     if settings.precision == "int8":
         return graph, every_norm_guard(graph, "an int8 model's floats are in half precision")
-    always, samples = settings.guards == "always", settings.calibration
     if always:
         guards = every_norm_guard(graph, _ALWAYS)
     else:

@@ -13,6 +13,7 @@ GPU = Accelerator(
     RULES,
     buffer_bytes=128 << 20,  # What every Vulkan and WebGPU device must take.
     sums_in_half=True,
+    variance_cancels=True,
     takes_blocks=True,
     takes_a_front=True,
     fuses_layer_norm=lambda count: count % lanes.LANES == 0 and count <= _LONGEST_NORM,

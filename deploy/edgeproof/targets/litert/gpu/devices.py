@@ -58,5 +58,6 @@ def _classic(litert: LiteRt) -> Accelerator:
         takes_blocks=False,
         takes_a_front=False,
         fuses_layer_norm=lambda _: False,
+        variance_cancels=False,
         last_faults=(_TABLES, _BROADCASTS) if litert.opengl else (_TABLES,),
     )
