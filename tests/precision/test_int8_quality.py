@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,56 @@ def test_equalization_changes_no_value_and_adds_no_operator_of_its_own(tmp_path,
     assert len(even.nodes) == len(graph.nodes) + bool(outputs)
     assert not np.allclose(Layer.of(even.nodes[0]).weights, Layer.of(graph.nodes[0]).weights)
     assert_same(run_ort(to_onnx(even, 17), feeds), run_ort(model, feeds), 1e-5)
+
+
+SILU = "a = Conv<pads=[1,1,1,1]>(x, u, c) g = Sigmoid(a) r = Mul(a, g) "
+GATED = {
+    "silu": SILU + "y = Conv(r, v)",
+    "hard swish": "a = Conv<pads=[1,1,1,1]>(x, u, c) r = HardSwish(a) y = Conv(r, v)",
+    "an output": SILU + "y = Identity(r)",
+    "another reader": SILU + "y = Conv(r, v) y2 = Tanh(r)",
+    "beside the input": SILU + "s = Add(r, x) y = Conv(s, v)",
+    "squeeze and excite": SILU
+    + "p = GlobalAveragePool(r) e = Conv(p, square) h = HardSigmoid(e) s = Mul(h, r) "
+    "y = Conv(s, v)",
+    "cross stage": SILU
+    + "p, q = Split<axis=1, num_outputs=2>(r) s = Add(p, q) t = Concat<axis=1>(s, p) "
+    "y = Conv(t, v)",
+    "reversed": SILU + "t = Slice(r, last, end, one, last) s = Add(t, r) y = Conv(s, v)",
+}
+
+
+def gated_weights(body):
+    steering = {"last": np.array([-1]), "end": np.array([-9]), "one": np.array([1])}
+    known = uneven() | steering | {"square": normal(8, 8, 1, 1) / 200}
+    return {name: known[name] for name in known.keys() & set(re.findall(r"\w+", body))}
+
+
+@pytest.mark.parametrize("shared_gates", [False, True])
+@pytest.mark.parametrize("body", GATED.values(), ids=GATED)
+def test_equalization_through_gates_changes_no_value(body, shared_gates, tmp_path):
+    model, feeds = tiny_model(body, x=SHAPE, weights=gated_weights(body), opset=18)
+    graph, _ = prepared(model, feeds, tmp_path)
+    even = equalized(graph, samples(), shared_gates=shared_gates)
+    assert (even.nodes != graph.nodes) == shared_gates
+    assert_same(run_ort(to_onnx(even, 18), feeds), run_ort(model, feeds), 1e-5)
+
+
+@pytest.mark.parametrize("body", [GATED["silu"], GATED["hard swish"]])
+def test_on_the_dla_a_gate_keeps_its_levels_beside_a_large_operand(body):
+    report = job("dla", body, gated_weights(body))
+    assert error(report) < 0.1
+    assert report["placement"]["fallback_nodes"] == 0
+
+
+@pytest.mark.parametrize("target", ON)
+def test_factors_pass_through_a_split_and_a_concatenation(target):
+    body = (
+        "a = Conv<pads=[1,1,1,1]>(x, u, c) r = Relu(a) p = Slice(r, zero, one, one) "
+        "q = Slice(r, one, eight, one) t = Concat<axis=1>(p, q) y = Conv(t, v)"
+    )
+    bounds = {"zero": np.array([0]), "one": np.array([1]), "eight": np.array([8])}
+    assert error(job(target, body, gated_weights("u c v") | bounds)) < 0.1
 
 
 @pytest.mark.parametrize("target", ON)

@@ -1,43 +1,42 @@
 """Cross-layer equalization: quiet channels are made louder, and their readers undo that.
 
 An int8 activation has one scale, which its loudest channel sets. A factor on each channel passes
-through ReLUs, pools and sums, so it can go into the weights of the layers that make a stream of
-such tensors, and its inverse into those that read it. No operator is added.
+through ReLUs, pools, sums and concatenations, so it can go into the weights of the layers that make
+a stream of such tensors, and its inverse into those that read it. No operator is added for that.
+
+Where a product's operands must share one scale, a gate between 0 and 1 is left few levels beside
+a large x. There the factors also make x small, and any other node that reads it gets it back.
+
+Before:  x = Conv(w),      y = x * Sigmoid(x),      Conv(y, v)
+After:   x = Conv(w * f),  y = x * Sigmoid(x / f),  Conv(y, v / f)
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
-from edgeproof.graph.build import op, standing_for
-from edgeproof.graph.families import RESHAPES
-from edgeproof.graph.ir import Array, Graph, Node, Origin, Value
+from edgeproof.graph.build import op, standing_for, typed_node
+from edgeproof.graph.decompose import decompose
+from edgeproof.graph.ir import Array, Graph, Node, Value
 from edgeproof.graph.rewrite import rewrite_at
 from edgeproof.precision.activations import Probe
 from edgeproof.precision.int8.layers import Layer
+from edgeproof.precision.int8.streams import Stream, streams_of
 from edgeproof_runners.base import Arrays
 
-_PER_CHANNEL = {"Relu", "LeakyRelu", "PRelu", "Add", "Sub", "Max", "Min"}
-_POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "Resize"}
 _STRENGTHS = (0.25, 0.5, 0.75, 1)
 _QUIETEST = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 64)  # Of the loudest channel. The rest count as that.
 _WORTH_IT = 0.8  # The share of the squared error that may be left.
 _SURPRISE = 1.15
 _FEWEST_SAMPLES = 4
 _COMPENSATED = 0.25  # The share of the weights' squared error that careful rounding leaves.
-
-
-@dataclass(eq=False)
-class _Stream:
-    """Tensors whose channels must share their factors."""
-
-    values: list[Value] = field(default_factory=list)
-    makers: list[Layer] = field(default_factory=list)
-    readers: list[Layer] = field(default_factory=list)
+_COARSE = 4  # Beside an x this large, a gate has only 32 levels.
+_BESIDE_A_GATE = 2.5  # The peak at which x and its gate lose the least between them.
 
 
 @dataclass
@@ -56,81 +55,74 @@ class _Loudness:
 _Halves = tuple[_Loudness, _Loudness]
 
 
-def equalized(graph: Graph, samples: Iterable[Arrays]) -> Graph:
-    streams, count = _streams(graph), sum(1 for _ in samples)
-    read = dict.fromkeys(layer.node.operands[0] for s in streams for layer in s.readers)
-    if not read or count < _FEWEST_SAMPLES:
+def equalized(graph: Graph, samples: Iterable[Arrays], *, shared_gates: bool = False) -> Graph:
+    """`shared_gates` says that the target gives a product's operands one scale."""
+    if shared_gates:
+        graph = decompose(graph, lambda node: node.op not in ("HardSwish", "Swish"))
+    streams = [
+        s for s in streams_of(graph) if (shared_gates and s.gated) or (s.readers and not s.exits)
+    ]
+    if not streams:
         return graph
-    heard, probe = defaultdict[tuple[Value, bool], _Loudness](_Loudness), Probe(graph, read)
+    heard, count = _listen(graph, [x for s in streams for x in _watched(s)], samples)
+    factors: dict[Value, Array] = {}
+    exits: list[tuple[Node, Value]] = []
+    for stream in streams:
+        peaks = {x: (heard[x][0] | heard[x][1]).peaks for x in stream.gated}
+        is_coarse = shared_gates and any(_COARSE < own.max() < np.inf for own in peaks.values())
+        if stream.exits and not is_coarse:
+            continue
+        best = _best_factors(stream, heard) if stream.readers and count >= _FEWEST_SAMPLES else None
+        if is_coarse:
+            best = _beside_gates(stream, peaks, np.ones(stream.size) if best is None else best)
+        if best is not None:
+            factors |= {x: best[places] for x, places in stream.channels.items()}
+            exits += stream.exits
+    return _rescaled(graph, factors, exits)
+
+
+def _watched(stream: Stream) -> list[Value]:
+    return [*(layer.node.operands[0] for layer in stream.readers), *stream.gated]
+
+
+def _listen(
+    graph: Graph, values: Sequence[Value], samples: Iterable[Arrays]
+) -> tuple[dict[Value, _Halves], int]:
+    heard, probe = defaultdict[tuple[Value, bool], _Loudness](_Loudness), Probe(graph, values)
+    count = sum(1 for _ in samples)
     for index, sample in enumerate(samples):
         for x, array in probe.run(sample):
             others = (0, *range(2, array.ndim))
             own = _Loudness(np.abs(array).max(others), np.square(array).mean(others), 1)
             heard[x, 2 * index < count] |= own
-    factors: dict[Value, Array] = {}
-    for stream in streams:
-        inputs = (layer.node.operands[0] for layer in stream.readers)
-        best = _best_factors(stream.readers, [(heard[x, True], heard[x, False]) for x in inputs])
-        if best is not None:
-            factors |= dict.fromkeys(stream.values, best)
-    return _rescaled(graph, factors)
+    return {x: (heard[x, True], heard[x, False]) for x in values}, count
 
 
-def _streams(graph: Graph) -> list[_Stream]:
-    stream_of: dict[Value, _Stream] = {}
-    spoiled: list[Value] = []
-    for node in graph.nodes:
-        read = [x for x in node.operands if x.data is None]
-        if layer := Layer.of(node):
-            if read[0] in stream_of:
-                stream_of[read[0]].readers.append(layer)
-            stream_of[node.outputs[0]] = _Stream([node.outputs[0]], [layer])
-        elif _passes_factors(node) and all(x in stream_of for x in read):
-            first, *others = dict.fromkeys(stream_of[x] for x in read)
-            for other in others:
-                first.values += other.values
-                first.makers += other.makers
-                first.readers += other.readers
-                stream_of |= dict.fromkeys(other.values, first)
-            first.values.append(node.outputs[0])
-            stream_of[node.outputs[0]] = first
-        else:
-            spoiled += read
-    closed = {stream_of.get(x) for x in spoiled}
-    streams = (s for s in dict.fromkeys(stream_of.values()) if s not in closed)
-    return [s for s in streams if s.readers and {x.axis for x in (*s.makers, *s.readers)} == {1}]
+def _beside_gates(stream: Stream, peaks: Mapping[Value, Array], factors: Array) -> Array:
+    sizes = [(own * factors[stream.channels[x]]).max() for x, own in peaks.items()]
+    sizes = [size for size in sizes if 0 < size < np.inf]
+    return factors * (_BESIDE_A_GATE / math.sqrt(min(sizes) * max(sizes)))
 
 
-def _passes_factors(node: Node) -> bool:
-    """Whether positive factors on its inputs' channels, which are axis 1, become its result's."""
-    if len(node.outputs) != 1 or not node.operands or node.outputs[0].rank < 2:
-        return False
-    y = node.outputs[0]
-    is_variadic = node.op in ("Add", "Sub", "Max", "Min")
-    data = node.operands if is_variadic else node.operands[:1]
-    if any(x.data is not None or x.dims[:2] != y.dims[:2] for x in data):
-        return False
-    if any(x.data is None for x in node.operands[len(data) :]):
-        return False
-    if node.op in RESHAPES or node.op == "ReduceMean":
-        return set(y.dims[2:]) <= {1} and y.is_static and y.shape[1] not in data[0].dims[2:]
-    is_plain = not node.attrs.get("extrapolation_value") and all(x.rank == y.rank for x in data)
-    return is_plain and node.op in _PER_CHANNEL | _POOLS
-
-
-def _best_factors(readers: Sequence[Layer], heard: Sequence[_Halves]) -> Array | None:
-    first, second = (np.array([halves[i].peaks for halves in heard]) for i in (0, 1))
+def _best_factors(stream: Stream, heard: Mapping[Value, _Halves]) -> Array | None:
+    watched = _watched(stream)
+    first, second = np.zeros((2, len(watched), stream.size))
+    for row, x in enumerate(watched):
+        for peaks, half in zip((first, second), heard[x]):
+            np.maximum.at(peaks[row], stream.channels[x], half.peaks)
     if not all(np.isfinite(peaks).all() and peaks.max(1).all() for peaks in (first, second)):
         return None
-    both, seen = np.maximum(first, second), [a | b for a, b in heard]
-    errors = [_errors(*pair) for pair in zip(readers, seen)]
-    plain = [max(error(np.ones(both.shape[1])), 1e-30) for error in errors]
+    errors = [
+        (_errors(reader, heard[x][0] | heard[x][1]), stream.channels[x])
+        for reader, x in zip(stream.readers, watched)
+    ]
+    plain = [max(error(np.ones(len(places))), 1e-30) for error, places in errors]
     safe = (
-        _factors(both, *way)
+        _factors(np.maximum(first, second), *way)
         for way in product(_STRENGTHS, _QUIETEST)
         if max(_surprise(first, second, *way), _surprise(second, first, *way)) < _SURPRISE
     )
-    offers = [(np.mean([e(f) / p for e, p in zip(errors, plain)]), f) for f in safe]
+    offers = [(np.mean([e(f[at]) / p for (e, at), p in zip(errors, plain)]), f) for f in safe]
     left, best = min(offers, key=lambda offer: offer[0], default=(1, None))
     return best if left < _WORTH_IT else None
 
@@ -165,7 +157,18 @@ def _errors(reader: Layer, seen: _Loudness) -> Callable[[Array], float]:
     return error
 
 
-def _rescaled(graph: Graph, factors: dict[Value, Array]) -> Graph:
+def _rescaled(
+    graph: Graph, factors: Mapping[Value, Array], exits: Collection[tuple[Node, Value]]
+) -> Graph:
+    @cache
+    def restored(old: Value, x: Value) -> Value:
+        return op("Mul", x, (1 / factors[old]).reshape(1, -1, *[1] * (x.rank - 2)))
+
+    def leave(old: Node, node: Node) -> Sequence[Value]:
+        pairs = zip(old.inputs, node.inputs)
+        inputs = [restored(was, x) if (old, was) in leaving else x for was, x in pairs]
+        return typed_node(node.op, inputs, node.attrs, node.outputs).outputs
+
     def remake(old: Node, node: Node) -> Value:
         layer = Layer.of(node)
         assert layer
@@ -173,13 +176,16 @@ def _rescaled(graph: Graph, factors: dict[Value, Array]) -> Graph:
         weights = layer.weights if before is None else layer.weights / layer.by_input(before)
         return layer.remade(node.operands[0], weights * after[:, None, None], after)
 
-    def restored(name: str, y: Value) -> Value:
-        """Only an output that layers read too is in a stream, such as one that `explain` adds."""
-        if (own := factors.get(graph.outputs[name])) is None:
+    def output(old: Value, y: Value) -> Value:
+        """One that a gate makes or that layers read too, such as one that `explain` adds."""
+        if not old.node or old not in factors:
             return y
-        with standing_for(y.node.origin if y.node else Origin(name, "output")):
-            return op("Mul", y, (1 / own).reshape(-1, *[1] * (y.rank - 2)))
+        with standing_for(old.node.origin):
+            return restored(old, y)
 
+    leaving = set(exits)
     touched = (n for n in graph.nodes if factors.keys() & {*n.operands, *n.outputs} and Layer.of(n))
-    result = rewrite_at(graph, {node: partial(remake, node) for node in touched})
-    return replace(result, outputs={name: restored(name, y) for name, y in result.outputs.items()})
+    rules = {node: partial(remake, node) for node in touched}
+    result = rewrite_at(graph, {**rules, **{node: partial(leave, node) for node, _ in exits}})
+    outputs = {name: output(graph.outputs[name], y) for name, y in result.outputs.items()}
+    return replace(result, outputs=outputs)

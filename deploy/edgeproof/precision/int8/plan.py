@@ -29,6 +29,7 @@ _HEAD = (
     "would round its small values to zero"
 )
 _HEAD_SHARE = 0.03  # Of the model's products.
+_SATURATED = 8  # From here on, a sigmoid is within 0.0004 of 0 or 1.
 _UNKNOWN = "the source has no scale for one of its tensors", "Give samples to calibrate the rest."
 
 
@@ -55,6 +56,8 @@ class Step(Generic[Op, T]):
     products: int = 0
     floored: Sequence[tuple[T, T]] = ()
     """Each input that is only added to a second one before a ReLU, with that second one."""
+    gating: Sequence[T] = ()
+    """The inputs that only make a gate, which is shut or open long before their range ends."""
 
     @property
     def tensors(self) -> list[T]:
@@ -98,6 +101,9 @@ def plan_int8(
         for x, other in (pair for step in candidates for pair in step.floored):
             if x in wanted and other in own:  # Below this, the ReLU gives 0 whatever x is.
                 own[x] = replace(own[x], low=max(own[x].low, -own[other].high))
+        for x in (x for step in candidates for x in step.gating if x in wanted):
+            if own[x].suits_int8:
+                own[x] = Range(max(own[x].low, -_SATURATED), min(own[x].high, _SATURATED))
     head = _head(steps, candidates, own) if spares_head else []
     kept = set(head).union(_kept_high(steps, settings.keep_high, own if requantizes else None))
     candidates = [step for step in candidates if step not in kept]

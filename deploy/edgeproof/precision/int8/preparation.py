@@ -8,11 +8,14 @@ from edgeproof.precision.int8.source_scales import take_scales
 from edgeproof.precision.ranges import Range
 
 
-def ready_for_int8(graph: Graph, settings: Settings) -> tuple[Graph, dict[str, Range]]:
+def ready_for_int8(
+    graph: Graph, settings: Settings, *, shared_gates: bool = False
+) -> tuple[Graph, dict[str, Range]]:
     """Also gives a quantized source's ranges, by tensor name. Its weights are left as they are."""
     if settings.precision != "int8":
         return graph, {}
     graph, known = take_scales(graph)
     if not known and (samples := settings.calibration) is not None:
-        graph = with_rounded_weights(equalized(graph, samples), samples, settings.keep_high)
+        graph = equalized(graph, samples, shared_gates=shared_gates)
+        graph = with_rounded_weights(graph, samples, settings.keep_high)
     return graph, known

@@ -42,7 +42,7 @@ def convert(graph: Graph, request: Request, folder: Path) -> Artifact:
         raise InputError("the DLA has no fp32. Use --precision fp16 or int8, or `edgeproof cuda`.")
     require_plugins(graph, settings)
     source, graph = graph, for_integer_width(graph, settings)
-    graph, known = ready_for_int8(graph, settings)
+    graph, known = ready_for_int8(graph, settings, shared_gates=True)
     result = rewrite_for_dla(graph, settings)
     if precision == "int8":
         kept = (*settings.keep_high, *(node.origin.name for node in result.fp32_nodes()))

@@ -1,5 +1,6 @@
 """What TensorRT can run in int8, and which tensors must then share a scale."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -25,6 +26,8 @@ def plan_layers(graph: Graph, settings: Settings, known: Mapping[str, Range], *,
     """`known` are a quantized source's ranges by tensor name. The rest are calibrated."""
 
     rectified = {x.node for n in graph.nodes if n.op == "Relu" and (x := fused_input(n, graph))}
+    factors = Counter(x for node in graph.nodes if node.op == "Mul" for x in node.operands)
+    gates = {x.node for x in factors if x.made_by("Sigmoid") and factors[x] == graph.uses[x]}
 
     def step(node: Node) -> Step[Node, Value]:
         reads, writes = ([*filter(is_activation, side)] for side in (node.operands, node.outputs))
@@ -41,6 +44,7 @@ def plan_layers(graph: Graph, settings: Settings, known: Mapping[str, Range], *,
             carries=node.op in {*_MOVES, "MaxPool", "Relu", "Clip"},
             products=0 if _makes_a_constant(node) else products(node),
             floored=_floored(node, graph) if node in rectified else (),
+            gating=[x for x in reads if node in gates and graph.uses[x] == 1],
         )
 
     def observe(wanted: Collection[Value], samples: Iterable[Arrays]) -> Iterable[Any]:
