@@ -9,6 +9,7 @@ import os
 import numpy as np
 
 from tests.support.models import open_ort, tiny_model
+from tests.support.random_blocks import BLOCKS, picture_shape
 from tests.support.random_steps import MAX_RANK, STEPS
 
 MAX_SIZE = 3000
@@ -22,10 +23,26 @@ def seeds(count):
 
 def random_graph(seed, length=8):
     """A model, a sample for it, and its text."""
-    chain = Chain(np.random.default_rng(seed))
+    return _grown(Chain(np.random.default_rng(seed), _any_shape), STEPS, length)
+
+
+def random_network(seed, length=8):
+    """The same, of the blocks that networks are made of, with branches."""
+    return _grown(Chain(np.random.default_rng(seed), picture_shape), BLOCKS, length)
+
+
+def _any_shape(g):
+    shape = ()
+    for _ in range(g.pick([0, 1, 2, 2, 3, 3, 4, 4, 4, 4, 5, 5, 6, 6])):
+        size = g.pick([1, 1, 2, 3, 4, 5, 6, 8])
+        shape += (size if math.prod(shape) * size <= MAX_SIZE // 4 else 1,)
+    return shape
+
+
+def _grown(chain, steps, length):
     while len(chain.results) <= length:
         name = chain.results[-1] if chain.rng.random() < 0.85 else chain.pick(chain.results)
-        chain.attempt(chain.pick(STEPS), name)
+        chain.attempt(chain.pick(steps), name)
     names = chain.results[1:]
     unread = [name for name in names if name not in chain.read]
     outputs = list(dict.fromkeys([*unread, chain.pick(names)]))
@@ -50,14 +67,10 @@ class Chain:
     is kept if it is valid and rounding cannot change its result, as it can at a tie.
     """
 
-    def __init__(self, rng):
+    def __init__(self, rng, first_shape):
         self.rng, self.lines, self.read, self.values, self.noisy = rng, [], set(), {}, {}
         self._pending, self._reads, self._count = [], set(), 0
-        shape = ()
-        for _ in range(self.pick([0, 1, 2, 2, 3, 3, 4, 4, 4, 4, 5, 5, 6, 6])):
-            size = self.pick([1, 1, 2, 3, 4, 5, 6, 8])
-            shape += (size if math.prod(shape) * size <= MAX_SIZE // 4 else 1,)
-        self.results = [self.operand(shape, constant=False)]
+        self.results = [self.operand(first_shape(self), constant=False)]
 
     def pick(self, options):
         return options[self.rng.integers(len(options))]

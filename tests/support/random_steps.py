@@ -8,12 +8,12 @@ MAX_RANK = 6
 STEPS = []
 
 
-def step(lowest=0, highest=MAX_RANK, weight=1):
+def step(lowest=0, highest=MAX_RANK, weight=1, table=STEPS):
     """Registers a step for tensors of these ranks."""
 
     def register(function):
         function.ranks = range(lowest, highest + 1)
-        STEPS.extend([function] * weight)
+        table.extend([function] * weight)
 
     return register
 

@@ -8,7 +8,7 @@ import pytest
 
 from edgeproof.profile.dla import Dla
 from tests.support.models import run_ort, tiny_model
-from tests.support.random_graphs import random_graph, seeds
+from tests.support.random_graphs import random_graph, random_network, seeds
 from tests.targets.dla.converting import ORIN, checked
 
 SMALL = Dla(size=24, conv_kernel=4, conv_stride=2, conv_pad=3, pool_kernel=3, nearest_scale=3)
@@ -91,5 +91,12 @@ def test_values_survive_at_rank_4(seed, tmp_path):
 @pytest.mark.parametrize("seed", seeds(20))
 def test_any_ordinary_graph_stays_right(seed, tmp_path):
     model, feeds, text = random_graph(seed)
+    print(text)
+    checked(model, feeds, tmp_path)
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_any_network_stays_right(seed, tmp_path):
+    model, feeds, text = random_network(seed)
     print(text)
     checked(model, feeds, tmp_path)

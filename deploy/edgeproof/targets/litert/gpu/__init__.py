@@ -67,6 +67,10 @@ GPU = Accelerator(
             merging.shield_padded_term,
         ),
         Fault(
+            "A SPLIT and the CONCATENATION of its parts are dropped, whatever the axis and order",
+            merging.shield_split,
+        ),
+        Fault(
             "A constant that widens one channel to several is merged into a product's weights",
             merging.widen_first,
         ),

@@ -35,6 +35,11 @@ def shield_padded_term(b: Builder, operator: Operator) -> None:
                 operator.inputs[index] = b.binary("MUL", x, 1)
 
 
+def shield_split(b: Builder, operator: Operator) -> None:
+    if operator.code == "CONCATENATION" and all(x.made_by("SPLIT_V") for x in operator.inputs):
+        operator.inputs[0] = b.binary("MUL", operator.inputs[0], 1)
+
+
 def widen_first(b: Builder, operator: Operator) -> None:
     if operator.code not in ("ADD", "MUL"):
         return

@@ -100,6 +100,14 @@ _WORKED_AROUND: dict[str, tuple[str, Tensors]] = {
         "p = Pad(x, pads) y = Add(p, z)",
         _tensors({"pads": [0] * 7 + [1]}, x=(1, 2, 3, 4), z=(1,)),
     ),
+    "parts joined along another axis": (
+        "a, b = Split<axis=1, num_outputs=2>(x) y = Concat<axis=2>(a, b)",
+        _tensors(x=(1, 4, 3, 8)),
+    ),
+    "halves of the channels swapped": (
+        "a, b = Split<axis=3, num_outputs=2>(x) y = Concat<axis=3>(b, a)",
+        _tensors(x=(1, 2, 3, 8)),
+    ),
     "quotient of one row into a product": (
         "r = Reciprocal(x) y = MatMul(r, w) y1 = Softmax(r)",
         _tensors({"w": (5, 3)}, x=positive(1, 5)),
