@@ -8,12 +8,14 @@ from ai_edge_litert.interpreter import Interpreter
 
 from edgeproof.checks.metrics import relative_error
 from edgeproof.graph.export import to_onnx
+from edgeproof.precision.int8 import equalization
 from edgeproof.precision.int8.equalization import equalized
 from edgeproof.precision.int8.layers import Layer
 from edgeproof.precision.int8.rounding import with_rounded_weights
 from edgeproof.precision.weights.channels import to_int8, weight_scales
 from tests.support.commands import edgeproof, save_model, stored, write
 from tests.support.models import assert_same, prepared, run_ort, tiny_model
+from tests.support.random_graphs import random_network, seeds
 
 pytestmark = pytest.mark.usefixtures("project")
 ON = {"android": "host-cpu", "dla": "host", "cuda": "host"}
@@ -96,6 +98,17 @@ def test_equalization_through_gates_changes_no_value(body, shared_gates, tmp_pat
     even = equalized(graph, samples(), shared_gates=shared_gates)
     assert (even.nodes != graph.nodes) == shared_gates
     assert_same(run_ort(to_onnx(even, 18), feeds), run_ort(model, feeds), 1e-5)
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_equalization_changes_no_value_in_any_network(seed, tmp_path, monkeypatch):
+    for name, eager in {"_WORTH_IT": np.inf, "_SURPRISE": np.inf, "_COARSE": 0}.items():
+        monkeypatch.setattr(equalization, name, eager)
+    model, feeds, _ = random_network(seed)
+    graph, _ = prepared(model, feeds, tmp_path)
+    shown = [{name: x * factor for name, x in feeds.items()} for factor in (1, -1, 2, 0.5)]
+    even = equalized(graph, shown, shared_gates=bool(seed % 2))
+    assert_same(run_ort(to_onnx(even, 21), feeds), run_ort(model, feeds))
 
 
 @pytest.mark.parametrize("body", [GATED["silu"], GATED["hard swish"]])

@@ -71,6 +71,10 @@ GPU = Accelerator(
             merging.shield_split,
         ),
         Fault(
+            "An operator is folded into a SPLIT though it reads a second part, and nothing runs",
+            merging.shield_sibling,
+        ),
+        Fault(
             "A constant that widens one channel to several is merged into a product's weights",
             merging.widen_first,
         ),

@@ -5,16 +5,39 @@ import numpy as np
 from edgeproof.targets.litert.builder import Builder
 from edgeproof.targets.litert.fusion import ACTIVATION, ACTIVATIONS
 from edgeproof.targets.litert.lowerings.movement import tiled
-from edgeproof.targets.litert.program import FLOAT, INT, Operator, Program, Tensor
+from edgeproof.targets.litert.program import (
+    ELEMENTWISE_BINARY,
+    ELEMENTWISE_UNARY,
+    FLOAT,
+    INT,
+    Operator,
+    Program,
+    Tensor,
+)
+
+_FOLDED = ELEMENTWISE_UNARY | ELEMENTWISE_BINARY | {"CAST", "PRELU"}
+"""The operators that the delegate folds into the kernel before them."""
+
+
+def _fill(x: Tensor) -> float | None:
+    """The value that x was padded with. The delegate takes a join with zeros for a pad too."""
+    if pad := x.made_by("PAD", "PADV2"):
+        return pad.inputs[2].known().item() if pad.code == "PADV2" else 0
+    join = x.made_by("CONCATENATION")
+    parts = join.inputs if join and len(join.inputs) == 2 else ()
+    return 0 if any(part.data is not None and not part.data.any() for part in parts) else None
+
+
+def _unpadded(pad: Operator) -> Tensor:
+    return min(pad.inputs, key=lambda x: x.data is not None)
 
 
 def shield_padding(b: Builder, operator: Operator) -> None:
-    pad = operator.inputs[0].made_by("PAD", "PADV2") if operator.inputs else None
-    if pad is None:
+    x = operator.inputs[0] if operator.inputs else None
+    if x is None or x.maker is None or (fill := _fill(x)) is None:
         return
-    fill = pad.inputs[2].known().item() if pad.code == "PADV2" else 0
     if operator.code == "MAX_POOL_2D":
-        matters = fill != -np.inf and not (fill == 0 and _is_rectified(pad.inputs[0]))
+        matters = fill != -np.inf and not (fill == 0 and _is_rectified(_unpadded(x.maker)))
     else:
         is_conv = operator.code in ("CONV_2D", "DEPTHWISE_CONV_2D")
         matters = operator.code == "AVERAGE_POOL_2D" or (is_conv and fill != 0)
@@ -28,16 +51,33 @@ def shield_padded_term(b: Builder, operator: Operator) -> None:
         return
     for index in (0, 1):
         x, other = operator.inputs[index], operator.inputs[1 - index]
-        pad = x.made_by("PAD", "PADV2")
-        if pad and pad.inputs[0].shape[:-1] == x.shape[:-1]:
-            is_whole = other.shape == x.shape and not other.made_by("PAD", "PADV2")
-            if pad.code == "PADV2" or not is_whole:
+        if x.maker and _fill(x) is not None and _unpadded(x.maker).shape[:-1] == x.shape[:-1]:
+            is_whole = other.shape == x.shape and _fill(other) is None
+            if x.maker.code == "PADV2" or not is_whole:
                 operator.inputs[index] = b.binary("MUL", x, 1)
 
 
 def shield_split(b: Builder, operator: Operator) -> None:
     if operator.code == "CONCATENATION" and all(x.made_by("SPLIT_V") for x in operator.inputs):
         operator.inputs[0] = b.binary("MUL", operator.inputs[0], 1)
+
+
+def shield_sibling(b: Builder, operator: Operator) -> None:
+    """A kernel of its own for the other part stands between the SPLIT and this operator."""
+    for index, x in enumerate(operator.inputs if operator.code in _FOLDED else ()):
+        split = x.made_by("SPLIT_V")
+        if split and x is not split.outputs[0] and split.outputs[0] in _folded_into(operator):
+            operator.inputs[index] = b.binary("MUL", x, 1)
+
+
+def _folded_into(operator: Operator) -> set[Tensor]:
+    """What it reads, directly or through elementwise operators."""
+    found, pending = set[Tensor](), list(operator.inputs)
+    while pending:
+        if (x := pending.pop()) not in found:
+            found.add(x)
+            pending += step.inputs if (step := x.made_by(*_FOLDED)) else ()
+    return found
 
 
 def widen_first(b: Builder, operator: Operator) -> None:

@@ -18,6 +18,10 @@ def _ints(values: Any) -> Array:
     return np.array(values, np.int32)
 
 
+def _zeros(*shape: int) -> Array:
+    return np.zeros(shape, np.float32)
+
+
 _WORKED_AROUND: dict[str, tuple[str, Tensors]] = {
     "normalized pixels into a sum": (
         "d = Div(x, std) y = ReduceSum(d, axes)",
@@ -107,6 +111,19 @@ _WORKED_AROUND: dict[str, tuple[str, Tensors]] = {
     "halves of the channels swapped": (
         "a, b = Split<axis=3, num_outputs=2>(x) y = Concat<axis=3>(b, a)",
         _tensors(x=(1, 2, 3, 8)),
+    ),
+    "parts of a split combined": (
+        "a, b, c = Split<axis=1, num_outputs=3>(x) s = Sigmoid(a) y = Mul(s, b) "
+        "y1 = Softmax(b) y2 = Softmax(c)",
+        _tensors(x=(1, 6, 3, 4)),
+    ),
+    "zeros joined into max pool": (
+        "c = Conv(x, w) p = Concat<axis=2>(c, zeros) y = MaxPool<kernel_shape=[2,2]>(p)",
+        _tensors({"w": -positive(2, 2, 1, 1), "zeros": _zeros(1, 2, 1, 3)}, x=positive(1, 2, 3, 3)),
+    ),
+    "zero channels joined into a broadcast sum": (
+        "p = Concat<axis=3>(x, zeros) y = Add(p, z)",
+        _tensors({"zeros": _zeros(1, 2, 3, 1)}, x=(1, 2, 3, 4), z=(1,)),
     ),
     "quotient of one row into a product": (
         "r = Reciprocal(x) y = MatMul(r, w) y1 = Softmax(r)",
