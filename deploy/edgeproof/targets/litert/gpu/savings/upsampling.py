@@ -22,6 +22,8 @@ def merge_step_up(b: Site, conv: Operator) -> None:
     join = joined.made_by("CONCATENATION")
     if not join or not b.is_private(joined) or join.options["axis"] != 3 or len(join.inputs) != 2:
         return
+    if any(x.data is not None for x in join.inputs):  # The GPU takes no convolution of a constant.
+        return
     index = next((i for i, x in enumerate(join.inputs) if _is_step_up(x) and b.is_private(x)), None)
     if index is None or not (up := join.inputs[index].maker):
         return
