@@ -44,6 +44,7 @@ test-tools: .venv/dev-installed
 .venv/base-installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/python -m compileall -q deploy runners  # pip compiles all but an editable package.
 	touch $@
 
 .venv/dev-installed: .venv/base-installed

@@ -56,6 +56,7 @@ class Probe:
             yield from (item for item in made.items() if item[0] in self._wanted)
             readers.subtract(stretch.reads)
             live = {value: array for value, array in (live | made).items() if readers[value]}
+            del made  # Or two stretches' results would be held at once.
 
 
 class Recording:

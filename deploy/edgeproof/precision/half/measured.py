@@ -44,6 +44,7 @@ def peaks_past(
                 if value in telling and (most := peak(array)) > limit:
                     most = peak(array[array > _MASK]) if but_masks else most
                     large |= {value: max(most, large.get(value, 0))} if most > limit else {}
+                del array  # It may be large, and the next stretch is about to run.
     except InputError as error:
         return {}, [Finding("", "model", f"its ranges were not checked against fp16's: {error}")]
     for x in values:
