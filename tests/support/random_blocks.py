@@ -4,7 +4,7 @@ Each takes and gives a picture [batch, channels, rows, columns], and often reads
 """
 
 import math
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 
@@ -112,6 +112,63 @@ def regroup(g, x, shape):
     return g.step("Concat", *order, axis=g.pick([axis, 0, 1, 2, 3]))
 
 
+@block(weight=2)
+def gated_unit(g, x, shape):
+    """One part gates another, and any further part goes its own way."""
+    count, width = g.pick([2, 2, 3, 4]), g.pick([3, 4, 8])
+    wide = layer(g, x, shape[1], count * width)
+    a, b, *rest = g.rng.permutation(g.step("Split", wide, results=count, axis=1, num_outputs=count))
+    gate = g.step(g.pick(["Sigmoid", "Gelu", "Identity"]), a)
+    y = g.step("Mul", *g.rng.permutation([gate, b]))
+    others = [layer(g, part, width, width) for part in (*rest, *[b] * g.pick([0, 1]))]
+    return g.step("Sum", y, *others)
+
+
+def cut(g, x, axis, start, stop):
+    return g.step("Slice", x, *(g.ints([n]) for n in (start, stop, axis)))
+
+
+@block(weight=2)
+def roll(g, x, shape):
+    """Plain, or as a rotary embedding does it."""
+    axis = g.pick([1, 2, 3])
+    middle = g.pick([1, shape[axis] // 2])
+    head, tail = cut(g, x, axis, 0, middle), cut(g, x, axis, middle, 99)
+    if g.pick([0, 1]):
+        return g.step("Concat", tail, head, axis=axis)
+    turned = g.step("Concat", g.step("Neg", tail), head, axis=axis)
+    return g.step("Add", *(g.step("Mul", term, g.operand(shape[1:])) for term in (x, turned)))
+
+
+@block()
+def windows(g, x, shape):
+    batch, channels, rows, columns = shape
+    grid = reshaped(g, x, batch, channels, rows // 2, 2, columns // 2, 2)
+    tokens = reshaped(g, g.step("Transpose", grid, perm=[0, 2, 4, 3, 5, 1]), -1, 4, channels)
+    y = attend(g, tokens, (batch * rows * columns // 4, 4, channels))
+    grid = reshaped(g, y, batch, rows // 2, columns // 2, 2, 2, channels)
+    return reshaped(g, g.step("Transpose", grid, perm=[0, 5, 1, 3, 2, 4]), *shape)
+
+
+@block()
+def decode_boxes(g, x, shape):
+    fields = reshaped(g, layer(g, x, shape[1], 12), shape[0], 2, 6, *shape[2:])
+    cells = g.step("Sigmoid", g.step("Transpose", fields, perm=[0, 1, 3, 4, 2]))
+    centre, extent, scores = (cut(g, cells, 4, start, start + 2) for start in (0, 2, 4))
+    centre = g.step("Add", centre, g.operand((*shape[2:], 2), constant=True))
+    extent = g.step("Mul", g.step("Mul", extent, extent), g.operand((2, 1, 1, 2), constant=True))
+    return reshaped(g, g.step("Concat", centre, extent, scores, axis=4), shape[0], 2, -1, 6)
+
+
+@block()
+def step_up(g, x, shape):
+    half, width = g.step("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), g.pick(WIDTHS)
+    parameters = [weights(g, shape[1], width, 2, 2), g.operand((width,), constant=True)]
+    up = g.step("ConvTranspose", half, *parameters[: g.pick([1, 2])], strides=[2, 2])
+    joined = g.step("Concat", *g.rng.permutation([up, g.pick([x, g.operand(shape)])]), axis=1)
+    return layer(g, joined, shape[1] + width, g.pick(WIDTHS), 3)
+
+
 @block()
 def interleave(g, x, shape):
     starts = g.pick([[(0, 0), (1, 0), (0, 1), (1, 1)], g.rng.integers(2, size=(4, 2))])
@@ -166,6 +223,7 @@ def excite(g, x, shape):
 def on_tokens(function):
     """A block on [batch, pixels, channels]."""
 
+    @wraps(function)
     def wrapped(g, x, shape):
         own = (shape[0], shape[2] * shape[3], shape[1])
         tokens = g.step("Transpose", reshaped(g, x, *shape[:2], -1), perm=[0, 2, 1])
@@ -195,6 +253,10 @@ def feed_forward(g, x, shape):
 @block(weight=2)
 @on_tokens
 def attention(g, x, shape):
+    return attend(g, x, shape)
+
+
+def attend(g, x, shape):
     count, size = g.pick([1, 2, 3]), g.pick([3, 4, 8])
     width = count * size
     if g.pick([0, 1]):

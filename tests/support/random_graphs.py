@@ -23,7 +23,7 @@ def seeds(count):
 
 def random_graph(seed, length=8):
     """A model, a sample for it, and its text."""
-    return _grown(Chain(np.random.default_rng(seed), _any_shape), STEPS, length)
+    return _grown(Chain(np.random.default_rng(seed), any_shape), STEPS, length)
 
 
 def random_network(seed, length=8):
@@ -31,7 +31,7 @@ def random_network(seed, length=8):
     return _grown(Chain(np.random.default_rng(seed), picture_shape), BLOCKS, length)
 
 
-def _any_shape(g):
+def any_shape(g):
     shape = ()
     for _ in range(g.pick([0, 1, 2, 2, 3, 3, 4, 4, 4, 4, 5, 5, 6, 6])):
         size = g.pick([1, 1, 2, 3, 4, 5, 6, 8])
@@ -121,9 +121,13 @@ class Chain:
         return name
 
     def _is_sound(self, y):
-        given = {name: self.values[name] for name in sorted(self._reads & self.values.keys())}
+        read = {name: self.values[name] for name in sorted(self._reads & self.values.keys())}
+        # Fed at run time, a shape or a list of axes would leave the result's shape unknown.
+        fixed = {name: value for name, value in read.items() if name[0] == "c"}
+        given = {name: value for name, value in read.items() if name not in fixed}
         try:
-            session = open_ort(tiny_model("\n".join(self._pending), outputs=[y], **given)[0])
+            model, _ = tiny_model("\n".join(self._pending), weights=fixed, outputs=[y], **given)
+            session = open_ort(model)
             noisy = {name: self.noisy.get(name, value) for name, value in given.items()}
             (exact,), (drifted,) = (session.run(None, feeds) for feeds in (given, noisy))
         except Exception:  # ONNX Runtime's errors have no common base.

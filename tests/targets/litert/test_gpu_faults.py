@@ -19,3 +19,21 @@ def test_a_constant_divisor_costs_no_kernels_to_make_safe(convert, gpu_runner):
     body = "d = Div(x, std) y = ReduceMean(d, axes)"
     converted = convert(body, {"x": (1, 4, 5, 3), "weights": weights}).check(gpu_runner)
     assert converted.operators == {"MUL": 1, "MEAN": 1}
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("h = Hardmax<axis=0>(x) y = MaxPool<kernel_shape=[3], pads=[2,0]>(h)", (1, 4, 6)),
+        (
+            "m = Greater(x, zero) r = Reshape(m, cells) "
+            "p = Transpose<perm=[0,1,3,2,4,5]>(r) y = Reshape(p, deep)",
+            (1, 4, 4, 3),
+        ),
+    ],
+    ids=["picks one of one", "moves blocks of a mask"],
+)
+def test_what_litert_has_no_kernel_for_is_not_written(convert, gpu_runner, body, shape):
+    known = {"zero": 0.0, "cells": [1, 2, 2, 2, 2, 3], "deep": [1, 2, 2, 12]}
+    weights = {name: value for name, value in known.items() if name in body}
+    convert(body, {"x": shape, "weights": weights}).check(gpu_runner)

@@ -165,3 +165,12 @@ def test_a_step_up_needs_no_join(convert, gpu_runner, parts, bias, batch):
         },
     )
     assert "CONCATENATION" not in converted.check(gpu_runner).operators
+
+
+def test_a_step_up_beside_a_constant_stays_on_the_gpu(convert, gpu_runner):
+    body = (
+        "u = ConvTranspose<strides=[2,2]>(x, v) j = Concat<axis=1>(u, s) "
+        "y = Conv<pads=[1,1,1,1]>(j, w)"
+    )
+    weights = {"v": (8, 5, 2, 2), "s": (1, 3, 6, 8), "w": (6, 8, 3, 3)}
+    convert(body, {"x": (1, 8, 3, 4), "weights": weights}).check(gpu_runner)
