@@ -1,5 +1,8 @@
 """Faults in how the delegate merges operators and shares tensors."""
 
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from edgeproof.targets.litert.builder import Builder
@@ -19,29 +22,35 @@ _FOLDED = ELEMENTWISE_UNARY | ELEMENTWISE_BINARY | {"CAST", "PRELU"}
 """The operators that the delegate folds into the kernel before them."""
 
 
-def _fill(x: Tensor) -> float | None:
-    """The value that x was padded with. The delegate takes a join with zeros for a pad too."""
-    if pad := x.made_by("PAD", "PADV2"):
-        return pad.inputs[2].known().item() if pad.code == "PADV2" else 0
-    join = x.made_by("CONCATENATION")
-    parts = join.inputs if join and len(join.inputs) == 2 else ()
-    return 0 if any(part.data is not None and not part.data.any() for part in parts) else None
+class _Pad(NamedTuple):
+    inner: Tensor
+    fill: float
 
 
-def _unpadded(pad: Operator) -> Tensor:
-    return min(pad.inputs, key=lambda x: x.data is not None)
+def _pads(x: Tensor) -> Iterator[_Pad]:
+    """Those that x came through, the last first: the delegate merges one after another.
+
+    It takes a join with zeros for a pad too.
+    """
+    while step := x.made_by("PAD", "PADV2", "CONCATENATION"):
+        x, *others = sorted(step.inputs, key=lambda part: part.data is not None)
+        if step.code == "CONCATENATION" and not _are_zeros(others):
+            return
+        yield _Pad(x, others[1].known().item() if step.code == "PADV2" else 0)
+
+
+def _are_zeros(parts: Sequence[Tensor]) -> bool:
+    return len(parts) == 1 and parts[0].data is not None and not parts[0].data.any()
 
 
 def shield_padding(b: Builder, operator: Operator) -> None:
-    x = operator.inputs[0] if operator.inputs else None
-    if x is None or x.maker is None or (fill := _fill(x)) is None:
-        return
-    if operator.code == "MAX_POOL_2D":
-        matters = fill != -np.inf and not (fill == 0 and _is_rectified(_unpadded(x.maker)))
-    else:
+    def matters(pad: _Pad) -> bool:
+        if operator.code == "MAX_POOL_2D":
+            return pad.fill != -np.inf and not (pad.fill == 0 and _is_rectified(pad.inner))
         is_conv = operator.code in ("CONV_2D", "DEPTHWISE_CONV_2D")
-        matters = operator.code == "AVERAGE_POOL_2D" or (is_conv and fill != 0)
-    if matters:
+        return operator.code == "AVERAGE_POOL_2D" or (is_conv and pad.fill != 0)
+
+    if operator.inputs and any(map(matters, _pads(operator.inputs[0]))):
         operator.inputs[0] = b.binary("MUL", operator.inputs[0], 1)
 
 
@@ -51,9 +60,10 @@ def shield_padded_term(b: Builder, operator: Operator) -> None:
         return
     for index in (0, 1):
         x, other = operator.inputs[index], operator.inputs[1 - index]
-        if x.maker and _fill(x) is not None and _unpadded(x.maker).shape[:-1] == x.shape[:-1]:
-            is_whole = other.shape == x.shape and _fill(other) is None
-            if x.maker.code == "PADV2" or not is_whole:
+        pads = list(_pads(x))
+        if pads and pads[0].inner.shape[:-1] == x.shape[:-1]:
+            is_whole = other.shape == x.shape and not any(_pads(other))
+            if any(pad.fill for pad in pads) or not is_whole:
                 operator.inputs[index] = b.binary("MUL", x, 1)
 
 

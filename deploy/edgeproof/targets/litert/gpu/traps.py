@@ -62,6 +62,14 @@ _WORKED_AROUND: dict[str, tuple[str, Tensors]] = {
         "c = Conv(x, w) p = Pad(c, pads) y = MaxPool<kernel_shape=[2,2]>(p)",
         _tensors({"w": -positive(2, 2, 1, 1), "pads": [0, 0, 1, 1] * 2}, x=positive(1, 2, 3, 3)),
     ),
+    "zero pad into padded max pool": (
+        "c = Conv(x, w) p = Pad(c, pads) y = MaxPool<kernel_shape=[3,3], pads=[2,0,0,2]>(p)",
+        _tensors({"w": -positive(2, 2, 1, 1), "pads": [0, 0, 1, 1] * 2}, x=positive(1, 2, 3, 3)),
+    ),
+    "filled pad into padded conv": (
+        "c = Conv(x, w) p = Pad(c, pads, fill) y = Conv<pads=[1,0,0,2]>(p, w)",
+        _tensors({"w": (2, 2, 2, 2), "pads": [0, 0, 1, 1] * 2, "fill": 3.0}, x=(1, 2, 4, 5)),
+    ),
     "pad into average pool": (
         "y = AveragePool<kernel_shape=[3,3], pads=[2,0,0,1], count_include_pad=1>(x)",
         _tensors(x=(1, 2, 4, 5)),
