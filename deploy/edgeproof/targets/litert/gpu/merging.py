@@ -1,6 +1,5 @@
 """Faults in how the delegate merges operators and shares tensors."""
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,31 +26,31 @@ class _Pad(NamedTuple):
     fill: float
 
 
-def _pads(x: Tensor) -> Iterator[_Pad]:
-    """Those that x came through, the last first: the delegate merges one after another.
-
-    It takes a join with zeros for a pad too.
-    """
-    while step := x.made_by("PAD", "PADV2", "CONCATENATION"):
-        x, *others = sorted(step.inputs, key=lambda part: part.data is not None)
-        if step.code == "CONCATENATION" and not _are_zeros(others):
-            return
-        yield _Pad(x, others[1].known().item() if step.code == "PADV2" else 0)
-
-
-def _are_zeros(parts: Sequence[Tensor]) -> bool:
-    return len(parts) == 1 and parts[0].data is not None and not parts[0].data.any()
+def _pad_of(y: Tensor) -> _Pad | None:
+    """The delegate takes a join with zeros for a pad too."""
+    if not (step := y.made_by("PAD", "PADV2", "CONCATENATION")):
+        return None
+    x, *others = sorted(step.inputs, key=lambda part: part.data is not None)
+    if step.code == "CONCATENATION":
+        are_zeros = len(others) == 1 and others[0].data is not None and not others[0].data.any()
+        return _Pad(x, 0) if are_zeros else None
+    return _Pad(x, others[1].known().item() if step.code == "PADV2" else 0)
 
 
 def shield_padding(b: Builder, operator: Operator) -> None:
-    def matters(pad: _Pad) -> bool:
-        if operator.code == "MAX_POOL_2D":
-            return pad.fill != -np.inf and not (pad.fill == 0 and _is_rectified(pad.inner))
+    own = _pad_of(operator.outputs[0])
+    x = own.inner if own else next(iter(operator.inputs), None)
+    if x is None or not (pad := _pad_of(x)):
+        return
+    if own:  # Pads in a row are merged one after another.
+        matters = pad.fill != own.fill
+    elif operator.code == "MAX_POOL_2D":
+        matters = pad.fill != -np.inf and not (pad.fill == 0 and _is_rectified(pad.inner))
+    else:
         is_conv = operator.code in ("CONV_2D", "DEPTHWISE_CONV_2D")
-        return operator.code == "AVERAGE_POOL_2D" or (is_conv and pad.fill != 0)
-
-    if operator.inputs and any(map(matters, _pads(operator.inputs[0]))):
-        operator.inputs[0] = b.binary("MUL", operator.inputs[0], 1)
+        matters = operator.code == "AVERAGE_POOL_2D" or (is_conv and pad.fill != 0)
+    if matters:
+        operator.inputs[operator.inputs.index(x)] = b.binary("MUL", x, 1)
 
 
 def shield_padded_term(b: Builder, operator: Operator) -> None:
@@ -60,10 +59,10 @@ def shield_padded_term(b: Builder, operator: Operator) -> None:
         return
     for index in (0, 1):
         x, other = operator.inputs[index], operator.inputs[1 - index]
-        pads = list(_pads(x))
-        if pads and pads[0].inner.shape[:-1] == x.shape[:-1]:
-            is_whole = other.shape == x.shape and not any(_pads(other))
-            if any(pad.fill for pad in pads) or not is_whole:
+        pad = _pad_of(x)
+        if pad and pad.inner.shape[:-1] == x.shape[:-1]:
+            is_whole = other.shape == x.shape and not _pad_of(other)
+            if pad.fill or not is_whole:
                 operator.inputs[index] = b.binary("MUL", x, 1)
 
 
