@@ -75,6 +75,10 @@ GPU = Accelerator(
             merging.shield_sibling,
         ),
         Fault(
+            "A factor for each channel is merged into a convolution as if that had one group",
+            merging.shield_groups,
+        ),
+        Fault(
             "A constant that widens one channel to several is merged into a product's weights",
             merging.widen_first,
         ),

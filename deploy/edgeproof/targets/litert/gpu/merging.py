@@ -89,6 +89,23 @@ def _folded_into(operator: Operator) -> set[Tensor]:
     return found
 
 
+def shield_groups(b: Builder, operator: Operator) -> None:
+    """Pads and single factors between the two are merged first. A SUB is never merged."""
+    if operator.code != "CONV_2D" or operator.inputs[0].shape[3] == operator.inputs[1].shape[3]:
+        return
+    if _is_scaled_by_channel(operator.inputs[0]):
+        operator.inputs[0] = b.binary("SUB", operator.inputs[0], 0)
+
+
+def _is_scaled_by_channel(y: Tensor) -> bool:
+    if pad := _pad_of(y):
+        return _is_scaled_by_channel(pad.inner)
+    if not (step := y.made_by("MUL")):
+        return False
+    x, factor = sorted(step.inputs, key=lambda operand: operand.data is not None)
+    return factor.data is not None and (factor.size > 1 or _is_scaled_by_channel(x))
+
+
 def widen_first(b: Builder, operator: Operator) -> None:
     if operator.code not in ("ADD", "MUL"):
         return

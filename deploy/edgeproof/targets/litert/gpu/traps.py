@@ -133,6 +133,11 @@ _WORKED_AROUND: dict[str, tuple[str, Tensors]] = {
         "p = Concat<axis=3>(x, zeros) y = Add(p, z)",
         _tensors({"zeros": _zeros(1, 2, 3, 1)}, x=(1, 2, 3, 4), z=(1,)),
     ),
+    "factors into a convolution in groups": (
+        "u = Transpose<perm=[0,3,1,2]>(x) t = Tanh(u) m = Mul(t, c) y = Conv<group=2>(m, w) "
+        "n = Mul(t, k) y1 = Conv<group=2, pads=[2,0,0,1]>(n, w)",
+        _tensors({"c": (8, 1, 1), "k": (8, 1, 1), "w": (8, 4, 3, 3)}, x=(1, 5, 6, 8)),
+    ),
     "quotient of one row into a product": (
         "r = Reciprocal(x) y = MatMul(r, w) y1 = Softmax(r)",
         _tensors({"w": (5, 3)}, x=positive(1, 5)),
