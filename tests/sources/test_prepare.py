@@ -219,6 +219,11 @@ def test_an_older_opset_is_written_in_its_own_spelling(tmp_path):
     check(*tiny_model(body, weights={"a": [1], "p": [1, 2]}, x=PICTURE), tmp_path, opset=13)
 
 
+def test_a_slope_that_is_larger_than_its_input_is_refused(tmp_path):
+    with pytest.raises(Refusal, match="its slope is larger than its input"):
+        prepared(*tiny_model("y = PRelu(x, s)", weights={"s": (3, 1)}, x=(1, 1, 4)), tmp_path)
+
+
 def test_what_an_older_opset_lacks_is_refused(tmp_path):
     with pytest.raises(Refusal, match="opset 13, which the device takes, has no Mish"):
         check(*tiny_model("y = Mish(x)", x=(2,)), tmp_path, opset=13)

@@ -1,6 +1,7 @@
 """Operators of older opsets, restated in the newest."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ def restate(name: str, opset: int, inputs: Inputs, attrs: Attrs, count: int) -> 
         name, inputs, attrs["to"] = "Cast", inputs[:1], element_type(like.dtype)
     elif name == "Concat":
         inputs = [x for x in inputs if x and not _adds_nothing(x, attrs["axis"])] or inputs
+    elif name == "PRelu" and _widens(*inputs):  # ONNX forbids it, but does not check.
+        raise Unsupported("its slope is larger than its input", "Expand the input first.")
     elif name == "BatchNormalization" and not attrs.pop("spatial", 1):
         raise Unsupported(
             "spatial=0 was dropped from ONNX in opset 9", "Export with a newer opset."
@@ -55,6 +58,11 @@ def _adds_nothing(x: Value, axis: int) -> bool:
     if not -x.rank <= axis < x.rank:
         raise Unsupported(f"a tensor of rank {x.rank} has no axis {axis}")
     return x.dims[axis] == 0
+
+
+def _widens(x: Value | None, slope: Value | None) -> bool:
+    sizes = zip_longest(x.dims[::-1], slope.dims[::-1], fillvalue=1) if x and slope else ()
+    return any(own == 1 and isinstance(size, int) and size > 1 for own, size in sizes)
 
 
 def _move_attributes(name: str, opset: int, inputs: Inputs, attrs: Attrs) -> Inputs:
