@@ -76,6 +76,8 @@ ON_OPENGL = {  # name: (body, constants, whether it is taken)
     ),
     "broadcast constants": ("m = Mul(x, c) s = Sub(m, c) y = Softmax(s)", {"c": (3, 1, 1)}, True),
     "long mean": ("t = Tile(x, n) y = GlobalAveragePool(t)", {"n": [1, 1, 7, 7]}, True),
+    "depth multiplier": ("y = Conv<group=3>(x, w)", {"w": (6, 1, 3, 3)}, True),
+    "one tensor twice": ("r = Tanh(x) y = Max(r, r)", {}, True),
     "no shader": ("r = Relu(x) t = Transpose<perm=[0,1,3,2]>(r) y = MatMul(r, t)", {}, False),
     "a batch": ("y = Concat<axis=0>(x, x)", {}, False),
     "not parsed": ("r = Relu(x) y = Round(r)", {}, False),

@@ -156,6 +156,15 @@ def whole_operands(b: Builder, op: Operator) -> None:
                 op.inputs[index] = b.binary("ADD", b.binary("MUL", op.inputs[1 - index], 0), whole)
 
 
+def repeat_channels(b: Builder, op: Operator) -> None:
+    if op.code != "DEPTHWISE_CONV_2D" or (count := op.options["depthMultiplier"]) == 1:
+        return
+    *pixels, channels = op.inputs[0].shape
+    column = b.emit_reshape(op.inputs[0], (*pixels[:2], pixels[2] * channels, 1))
+    op.inputs[0] = b.emit_reshape(tiled(b, column, {3: count}), (*pixels, channels * count))
+    op.options = op.options | {"depthMultiplier": 1}
+
+
 def look_up_on_the_cpu(b: Builder, op: Operator) -> None:
     """The delegate passes over EMBEDDING_LOOKUP, which every runtime has."""
     if op.code != "GATHER" or (table := op.inputs[0].data) is None:

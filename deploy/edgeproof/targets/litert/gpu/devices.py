@@ -1,6 +1,7 @@
 """The delegate's table, as a device profile changes it."""
 
 from dataclasses import replace
+from functools import partial
 
 from ai_edge_litert import schema_py_generated as schema
 
@@ -8,12 +9,20 @@ from edgeproof.errors import InputError
 from edgeproof.profile.android import LiteRt
 from edgeproof.profile.validation import suggest
 from edgeproof.targets.litert.accelerator import Accelerator, Fault, OperatorFault, Rule
-from edgeproof.targets.litert.gpu import GPU, classic
+from edgeproof.targets.litert.gpu import GPU, classic, merging
 from edgeproof.targets.litert.settings import CLASSIC
 
 _OPERATORS = [name for name in vars(schema.BuiltinOperator) if name.isupper()]
 DECOMPOSED = {"GELU": "Gelu", "PRELU": "PRelu", "SOFTMAX": "Softmax"}
 """The operators that are best done without before they are lowered, by their names in ONNX."""
+_TWINS: OperatorFault = Fault(
+    "It drops a RESHAPE that changes nothing, and fails where that leaves one tensor read twice",
+    partial(merging.separate_twins, by_product=True),
+)
+_MULTIPLIERS: OperatorFault = Fault(
+    "It turns down a depthwise convolution that makes several channels of each",
+    classic.repeat_channels,
+)
 _TABLES: OperatorFault = Fault(
     "A GATHER from a constant table is accepted, and then fails the whole delegate",
     classic.look_up_on_the_cpu,
@@ -59,5 +68,6 @@ def _classic(litert: LiteRt) -> Accelerator:
         takes_a_front=False,
         fuses_layer_norm=lambda _: False,
         variance_cancels=False,
+        operator_faults=(_TWINS, _MULTIPLIERS, *GPU.operator_faults),
         last_faults=(_TABLES, _BROADCASTS) if litert.opengl else (_TABLES,),
     )

@@ -142,11 +142,12 @@ def unmerged(b: Builder, x: Tensor) -> Tensor:
     return b.binary("MUL", x, 1) if merges else x
 
 
-def separate_twins(b: Builder, operator: Operator) -> None:
+def separate_twins(b: Builder, operator: Operator, *, by_product: bool = False) -> None:
     if operator.code not in ("ADD", "MUL", "CONCATENATION"):
         for index, x in enumerate(operator.inputs):
             if x.data is None and x in operator.inputs[:index]:
-                operator.inputs[index] = b.copy(x, x.shape)
+                is_product = by_product and x.dtype == FLOAT
+                operator.inputs[index] = b.binary("MUL", x, 1) if is_product else b.copy(x, x.shape)
 
 
 def detach_outputs(b: Builder, program: Program) -> None:
