@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.android import Converted
+from tests.support.flows import loop
 from tests.support.models import run_ort, tiny_model
 
 RNG = np.random.default_rng(0)
@@ -74,6 +75,16 @@ def test_only_the_product_whose_error_shows_is_split(convert, gpu_runner):
 def test_a_label_does_not_hide_the_error_of_its_scores(convert):
     body = "a = MatMul(x, w) y = ArgMax<axis=1>(a)"
     assert verdicts(convert(body, DEEP, precision="fp16", sampled=True)) == [(True, "simulation")]
+
+
+@pytest.mark.parametrize("peak", [1.0, 1e6])
+def test_sums_are_simulated_after_a_loop_and_after_a_rescaled_tensor(convert, peak):
+    turn = loop("s", "u", "u = Abs(s)")
+    body = f'm = Mul(x, peak) t = Tanh(m) l = Loop{turn}(n, "", t) y = MatMul(l, w)'
+    tensors = {"x": POSITIVE, "n": 2, "weights": {"w": W, "peak": peak}}
+    assert verdicts(convert(body, tensors, precision="fp16", sampled=True)) == [
+        (True, "simulation")
+    ]
 
 
 def test_always_keeps_every_guard(convert):

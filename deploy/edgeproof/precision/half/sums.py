@@ -124,7 +124,8 @@ class _Simulation:
         ends = (len(deep) * i // count for i in range(count + 1))
         self._groups = [self._all[start:stop] for start, stop in pairwise(ends)]
         # A run starts at its group's first product, from what the exact run had made by then.
-        self._earlier = {group[0]: _made_before(graph, group[0]) for group in self._groups}
+        self._starts = {group[0]: _first_remade(graph, group[0]) for group in self._groups}
+        self._earlier = {first: _made_before(graph, x) for first, x in self._starts.items()}
         self.exact_values = set(self._graph.outputs.values()).union(*self._earlier.values())
 
     def errors(
@@ -147,13 +148,18 @@ class _Simulation:
         halved = rewrite_at(self._graph, dict.fromkeys(group, summed_in_half))
         pairs = zip(halved.outputs.values(), self._graph.outputs.values())
         changed = {new: old for new, old in pairs if new is not old}
-        probe = Probe(halved, changed, start=group[0])
+        probe = Probe(halved, changed, start=self._starts[group[0]])
 
         def error(sample: Arrays, exact: dict[Value, Array]) -> float:
             found = probe.run(sample, {x: exact[x] for x in self._earlier[group[0]]})
             return max((_distance(y, exact[changed[x]]) for x, y in found), default=0)
 
         return error
+
+
+def _first_remade(graph: Graph, changed: Node) -> Node:
+    """A rewrite keeps the nodes before its first change, and before the first subgraph."""
+    return next(node for node in graph.nodes if node is changed or node.bodies)
 
 
 def _made_before(graph: Graph, start: Node) -> set[Value]:
