@@ -21,6 +21,10 @@ _FOLDED = ELEMENTWISE_UNARY | ELEMENTWISE_BINARY | {"CAST", "PRELU"}
 """The operators that the delegate folds into the kernel before them."""
 
 
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
+"""To the delegate, a product with weights is one too."""
+
+
 class _Pad(NamedTuple):
     inner: Tensor
     fill: float
@@ -47,7 +51,7 @@ def shield_padding(b: Builder, operator: Operator) -> None:
     elif operator.code == "MAX_POOL_2D":
         matters = pad.fill != -np.inf and not (pad.fill == 0 and _is_rectified(pad.inner))
     else:
-        is_conv = operator.code in ("CONV_2D", "DEPTHWISE_CONV_2D")
+        is_conv = operator.code in _CONVOLUTIONS
         matters = operator.code == "AVERAGE_POOL_2D" or (is_conv and pad.fill != 0)
     if matters:
         operator.inputs[operator.inputs.index(x)] = b.binary("MUL", x, 1)

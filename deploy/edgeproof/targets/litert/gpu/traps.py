@@ -78,6 +78,10 @@ _WORKED_AROUND: dict[str, tuple[str, Tensors]] = {
         "c = Conv(x, w) p = Pad(c, pads, fill) y = Conv(p, w)",
         _tensors({"w": (2, 2, 2, 2), "pads": [0, 0, 1, 1] * 2, "fill": 3.0}, x=(1, 2, 4, 5)),
     ),
+    "filled pad into product": (
+        "p = Pad(x, pads, fill) y = MatMul(p, w)",
+        _tensors({"w": (4, 3), "pads": [0, 0, 1, 0, 0, 0, 0, 0], "fill": 3.0}, x=(1, 2, 3, 4)),
+    ),
     "sum into extremes": (
         "a = Add(z, x) y = ReduceMax(a, axes) b = Add(x, z) y1 = ReduceMin(b, axes)",
         _tensors({"axes": [3]}, x=positive(1, 2, 3, 4), z=-3 * positive(1, 2, 3, 4)),
