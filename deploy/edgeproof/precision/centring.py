@@ -22,7 +22,7 @@ from edgeproof.graph.ir import Graph, Node, Value
 from edgeproof.graph.rewrite import rewrite_at
 from edgeproof.precision.activations import Probe
 from edgeproof.precision.half.measured import MOST_SAMPLES
-from edgeproof.precision.half.norms import MARGIN
+from edgeproof.precision.half.norms import MARGIN, mean_taken_off
 from edgeproof_runners.base import Arrays
 
 log = logging.getLogger(__name__)
@@ -68,15 +68,12 @@ def _norms(nodes: Iterable[Node]) -> Iterator[_Norm]:
         for term in total.operands if total else root.operands[:1]:
             variance = term.made_by("ReduceMean")
             square = variance and variance.operands[0].made_by("Mul")
-            centring = square and len(set(square.operands)) == 1 and square.operands[0].node
-            if centring and _is_centring(centring) and centring.operands[1].dims == term.dims:
-                yield _Norm(centring, root.operands[0])
-
-
-def _is_centring(node: Node) -> bool:
-    mean = node.operands[1].made_by("ReduceMean") if node.op == "Sub" else None
-    x = node.operands[0]
-    return bool(mean and mean.operands[0] is x and mean.outputs[0].rank == x.rank and x.is_static)
+            if not square or len(set(square.operands)) > 1:
+                continue
+            deviation = square.operands[0]
+            mean = mean_taken_off(deviation) if deviation.is_static else None
+            if mean and deviation.node and mean.outputs[0].dims == term.dims:
+                yield _Norm(deviation.node, root.operands[0])
 
 
 def _centred_twice(centring: Node) -> Value:

@@ -70,15 +70,20 @@ class _Norm:
     @property
     def uncentred(self) -> Value | None:
         """The input of a LayerNorm, of which x is the deviation."""
-        centring = self.x.made_by("Sub")
-        mean = centring and centring.operands[1].made_by("ReduceMean")
-        if not centring or not mean or mean.operands[0] is not centring.operands[0]:
-            return None
-        is_same = reduced_axes(mean) == self.axes and mean.outputs[0].rank == self.x.rank
-        return mean.operands[0] if is_same else None
+        mean = mean_taken_off(self.x)
+        return mean.operands[0] if mean and reduced_axes(mean) == self.axes else None
 
     def guard(self, basis: str, reason: str, *, kept: bool) -> Guard:
         return Guard(self.peak.origin.name, self.peak.origin.op, "norm", kept, basis, reason)
+
+
+def mean_taken_off(deviation: Value) -> Node | None:
+    """The ReduceMean, if this is x - mean(x)."""
+    centring = deviation.made_by("Sub")
+    mean = centring and centring.operands[1].made_by("ReduceMean")
+    if not centring or not mean or mean.operands[0] is not centring.operands[0]:
+        return None
+    return mean if mean.outputs[0].rank == deviation.rank else None
 
 
 def every_norm_guard(graph: Graph, reason: str) -> list[Guard]:

@@ -59,25 +59,29 @@ def equalized(graph: Graph, samples: Iterable[Arrays], *, shared_gates: bool = F
     """`shared_gates` says that the target gives a product's operands one scale."""
     if shared_gates:
         graph = decompose(graph, lambda node: node.op not in ("HardSwish", "Swish"))
+    count = sum(1 for _ in samples)
+    is_enough = count >= _FEWEST_SAMPLES
     streams = [
-        s for s in streams_of(graph) if (shared_gates and s.gated) or (s.readers and not s.exits)
+        s
+        for s in streams_of(graph)
+        if (shared_gates and s.gated) or (is_enough and s.readers and not s.exits)
     ]
     if not streams:
         return graph
-    heard, count = _listen(graph, [x for s in streams for x in _watched(s)], samples)
+    heard = _listen(graph, [x for s in streams for x in _watched(s)], samples, count)
     factors: dict[Value, Array] = {}
-    exits: list[tuple[Node, Value]] = []
+    exits: set[tuple[Node, Value]] = set()
     for stream in streams:
         peaks = {x: (heard[x][0] | heard[x][1]).peaks for x in stream.gated}
         is_coarse = shared_gates and any(_COARSE < own.max() < np.inf for own in peaks.values())
         if stream.exits and not is_coarse:
             continue
-        best = _best_factors(stream, heard) if stream.readers and count >= _FEWEST_SAMPLES else None
+        best = _best_factors(stream, heard) if stream.readers and is_enough else None
         if is_coarse:
             best = _beside_gates(stream, peaks, np.ones(stream.size) if best is None else best)
         if best is not None:
             factors |= {x: best[places] for x, places in stream.channels.items()}
-            exits += stream.exits
+            exits.update(stream.exits)
     return _rescaled(graph, factors, exits)
 
 
@@ -86,16 +90,15 @@ def _watched(stream: Stream) -> list[Value]:
 
 
 def _listen(
-    graph: Graph, values: Sequence[Value], samples: Iterable[Arrays]
-) -> tuple[dict[Value, _Halves], int]:
+    graph: Graph, values: Sequence[Value], samples: Iterable[Arrays], count: int
+) -> dict[Value, _Halves]:
     heard, probe = defaultdict[tuple[Value, bool], _Loudness](_Loudness), Probe(graph, values)
-    count = sum(1 for _ in samples)
     for index, sample in enumerate(samples):
         for x, array in probe.run(sample):
             others = (0, *range(2, array.ndim))
             own = _Loudness(np.abs(array).max(others), np.square(array).mean(others), 1)
             heard[x, 2 * index < count] |= own
-    return {x: (heard[x, True], heard[x, False]) for x in values}, count
+    return {x: (heard[x, True], heard[x, False]) for x in values}
 
 
 def _beside_gates(stream: Stream, peaks: Mapping[Value, Array], factors: Array) -> Array:
@@ -166,7 +169,7 @@ def _rescaled(
 
     def leave(old: Node, node: Node) -> Sequence[Value]:
         pairs = zip(old.inputs, node.inputs)
-        inputs = [restored(was, x) if (old, was) in leaving else x for was, x in pairs]
+        inputs = [restored(was, x) if (old, was) in exits else x for was, x in pairs]
         return typed_node(node.op, inputs, node.attrs, node.outputs).outputs
 
     def remake(old: Node, node: Node) -> Value:
@@ -183,7 +186,6 @@ def _rescaled(
         with standing_for(old.node.origin):
             return restored(old, y)
 
-    leaving = set(exits)
     touched = (n for n in graph.nodes if factors.keys() & {*n.operands, *n.outputs} and Layer.of(n))
     rules = {node: partial(remake, node) for node in touched}
     result = rewrite_at(graph, {**rules, **{node: partial(leave, node) for node, _ in exits}})
